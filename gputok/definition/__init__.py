@@ -1,0 +1,1 @@
+"""Stage one: the content of a tokenizer.json becomes a typed, checked `Definition`."""

@@ -1,0 +1,175 @@
+"""A tokenizer's rules, reduced to the few forms that gputok can compile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+UnicodeSet = Literal[
+    "space", "word", "mark", "nonspacing_mark", "reordered", "punctuation", "control", "chinese"
+]
+
+
+@dataclass(frozen=True)
+class CharacterSet:
+    """The listed characters and a named Unicode set, or, if `negated`, all the others."""
+
+    listed: str = ""
+    named: UnicodeSet | None = None
+    negated: bool = False
+
+
+@dataclass(frozen=True)
+class MapUnicode:
+    table: Literal["lowercase", "nfd"]
+
+
+@dataclass(frozen=True)
+class Substitute:
+    """Each character that is a key becomes its value, all at once."""
+
+    replacements: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ReplaceSet:
+    """Each character of the set becomes `content`, or, with `surround`, gets it on both sides."""
+
+    characters: CharacterSet
+    content: str
+    surround: bool = False
+
+
+@dataclass(frozen=True)
+class ReplaceRun:
+    """A run of `shortest` or more of one character becomes `content`."""
+
+    character: str
+    shortest: int
+    content: str
+
+
+@dataclass(frozen=True)
+class ReplaceText:
+    """A literal of several characters becomes `content`."""
+
+    literal: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Strip:
+    left: bool
+    right: bool
+
+
+NormalizerStep = MapUnicode | Substitute | ReplaceSet | ReplaceRun | ReplaceText | Strip
+SplitBehavior = Literal["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
+
+
+@dataclass(frozen=True)
+class SplitCharacters:
+    characters: CharacterSet
+    behavior: SplitBehavior
+
+
+@dataclass(frozen=True)
+class SplitText:
+    """A split on a literal of several characters."""
+
+    literal: str
+    behavior: SplitBehavior
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Words of `size` characters, one every `stride`. `tail` says what becomes of the uncovered rest."""
+
+    size: int
+    stride: int
+    tail: Literal["word", "letters", "none"]
+
+
+@dataclass(frozen=True)
+class PreTokenizer:
+    """Frames are cut first, then each split applies in turn, then characters may become their bytes."""
+
+    frames: Frames | None = None
+    splits: tuple[SplitCharacters | SplitText, ...] = ()
+    byte_level: bool = False
+    byte_level_regex: bool = False
+    prefix_space: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    kind: Literal["BPE", "WordPiece", "WordLevel"]
+    vocab: dict[str, int]
+    unk_id: int | None
+    merges: tuple[tuple[str, str], ...] = ()
+    fuse_unk: bool = False
+    byte_fallback: bool = False
+    ignore_merges: bool = False
+    continuation_prefix: str = ""
+    longest_word: int = 0
+
+
+@dataclass(frozen=True)
+class AddedToken:
+    content: str
+    id: int
+    single_word: bool
+    lstrip: bool
+    rstrip: bool
+    normalized: bool
+    special: bool
+
+
+@dataclass(frozen=True)
+class Template:
+    """`before`, a text, `between`, the other text, `after`. Each fixed token is (id, type id)."""
+
+    before: tuple[tuple[int, int], ...] = ()
+    between: tuple[tuple[int, int], ...] = ()
+    after: tuple[tuple[int, int], ...] = ()
+    # The type ids of the texts, in the order in which they stand.
+    text_types: tuple[int, int] = (0, 1)
+    second_text_leads: bool = False
+
+    @property
+    def fixed(self) -> tuple[tuple[int, int], ...]:
+        return self.before + self.between + self.after
+
+
+@dataclass(frozen=True)
+class PostProcessor:
+    single: Template = Template()
+    # None if the tokenizer takes no pairs.
+    pair: Template | None = Template()
+    trim_offsets: bool = False
+    keeps_prefix_space: bool = False
+
+
+@dataclass(frozen=True)
+class Decoder:
+    kind: Literal["Spaces", "Fuse", "BPEDecoder", "ByteLevel", "WordPiece"]
+    # BPEDecoder's suffix, or WordPiece's prefix.
+    affix: str = ""
+    cleanup: bool = False
+
+
+@dataclass(frozen=True)
+class Definition:
+    added_tokens: tuple[AddedToken, ...]
+    normalizer: tuple[NormalizerStep, ...]
+    pre_tokenizer: PreTokenizer
+    model: Model
+    post_processor: PostProcessor
+    decoder: Decoder
+    pad_type_id: int
+
+    @cached_property
+    def vocab(self) -> dict[str, int]:
+        """Every token's id, added tokens included."""
+        return self.model.vocab | {token.content: token.id for token in self.added_tokens}
