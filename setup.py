@@ -17,7 +17,7 @@ setup(
         "gputok.kernels.triton",
     ],
     package_dir={"gputok": "gputok", "gputok.kernels": "kernels"},
-    package_data={"": ["py.typed", "*.pyi", "*.npz"]},
+    package_data={"": ["py.typed", "*.pyi", "*.json"]},
     include_package_data=False,
     ext_modules=[
         Extension(
