@@ -1,0 +1,51 @@
+"""What every reader hands over: many whole records, as spans of one buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Positions = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Record i is `data[starts[i] : starts[i] + lengths[i]]`. Other bytes may lie between records."""
+
+    data: Bytes
+    starts: Positions
+    lengths: Positions
+    # Names cost Python work for each record, so they are made only on request.
+    names: Callable[[], list[str]]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def sequences(self) -> Iterator[bytes]:
+        view = self.data.data
+        for start, end in zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True):
+            yield bytes(view[start:end])
+
+
+def as_array(buffer: bytearray) -> Bytes:
+    return np.frombuffer(buffer, np.uint8)
+
+
+def starts_after(ends: Positions, gap: int = 1) -> Positions:
+    """Where each of a run of spans starts, if the first starts at 0 and `gap` bytes follow each end."""
+    starts = np.zeros_like(ends)
+    np.add(ends[:-1], gap, out=starts[1:])
+    return starts
+
+
+def header_name(line: bytes | bytearray) -> str:
+    """A header line without its `>` or `@`. A byte that is not UTF-8 stays visible, as `\\xe9`."""
+    return line.strip()[1:].lstrip().decode(errors="backslashreplace")
+
+
+def header_names(text: bytearray, starts: Positions, ends: Positions) -> list[str]:
+    return [header_name(text[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
