@@ -39,7 +39,7 @@ def _model_kind(node: Node) -> str:
 
 def _model(node: Node) -> Model:
     kind = _model_kind(node)
-    if kind not in ("BPE", "WordPiece", "WordLevel"):
+    if kind not in ("BPE", "WordPiece", "WordLevel", "gputok.Greedy"):
         raise unsupported(f"the model {kind!a:.60}")
     vocab = _vocab(node)
     unk_token = None if kind == "BPE" and node.get("unk_token") is None else field(node, "unk_token", str)
@@ -48,6 +48,8 @@ def _model(node: Node) -> Model:
     unk_id = None if unk_token is None else vocab[unk_token]
     if kind == "WordLevel":
         return Model("WordLevel", vocab, unk_id)
+    if kind == "gputok.Greedy":
+        return Model("Greedy", vocab, unk_id, fuse_unk=True)
     if kind == "WordPiece":
         prefix = field(node, "continuing_subword_prefix", str)
         longest = max(0, min(field(node, "max_input_chars_per_word", int), 2**31 - 1))

@@ -104,7 +104,8 @@ class PreTokenizer:
 
 @dataclass(frozen=True)
 class Model:
-    kind: Literal["BPE", "WordPiece", "WordLevel"]
+    # Greedy takes the longest entry at each position, as EsmTokenizer does.
+    kind: Literal["BPE", "WordPiece", "WordLevel", "Greedy"]
     vocab: dict[str, int]
     unk_id: int | None
     merges: tuple[tuple[str, str], ...] = ()
