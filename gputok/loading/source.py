@@ -10,6 +10,14 @@ ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_t
 
 
 @dataclass(frozen=True)
+class EsmFiles:
+    """The lines of a vocab.txt, and the tokens to declare beside it in tokenizer_config.json."""
+
+    entries: tuple[str, ...]
+    config: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Source:
     """A tokenizer as plain data."""
 
@@ -22,7 +30,14 @@ class Source:
     truncation_side: Side = "right"
     model_max_length: int | None = None
     clean_up_tokenization_spaces: bool = False
-    # When `longest_first` cuts two equally long texts to an odd total, the tokenizers that transformers
-    # writes in Python give the odd slot to the first text, and `tokenizers` gives it to the second.
+    # When `longest_first` cuts both texts to an odd total, the tokenizers that transformers writes in Python
+    # give the odd slot to the first text, whichever is longer. `tokenizers` gives it to the longer text, and
+    # to the second if they are equally long.
     ties_favor_first: bool = False
     strict: bool = False
+    # Whether a role that is absent stays so, instead of going to a token with a conventional name.
+    roles_are_final: bool = False
+    # The keys that a transformers call returns by default. Only `to_hf` and saved folders use them.
+    model_input_names: tuple[str, ...] = ("input_ids", "attention_mask")
+    # Set for as long as `EsmTokenizer` would give the same ids.
+    esm_files: EsmFiles | None = None

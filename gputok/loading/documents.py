@@ -1,0 +1,164 @@
+"""Building and looking into the content of a tokenizer.json. No function changes its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Stage = Literal["normalizer", "pre_tokenizer"]
+SEQUENCE_KEYS: dict[Stage, str] = {"normalizer": "normalizers", "pre_tokenizer": "pretokenizers"}
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def new_document(model: Json, added: Iterable[Json] = (), **components: Json | None) -> Json:
+    stages = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder")) | components
+    empty = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": []}
+    return with_added_tokens(empty | stages | {"model": model}, added)
+
+
+def numbered(tokens: Iterable[str]) -> dict[str, int]:
+    return {token: index for index, token in enumerate(tokens)}
+
+
+def bpe_model(vocab: dict[str, int], unk_token: str | None, merges: Iterable[Any] = ()) -> Json:
+    return {
+        "type": "BPE",
+        "dropout": None,
+        "unk_token": unk_token,
+        "continuing_subword_prefix": None,
+        "end_of_word_suffix": None,
+        "fuse_unk": False,
+        "byte_fallback": False,
+        "ignore_merges": False,
+        "vocab": vocab,
+        "merges": list(merges),
+    }
+
+
+def word_level_model(vocab: dict[str, int], unk_token: str) -> Json:
+    return {"type": "WordLevel", "vocab": vocab, "unk_token": unk_token}
+
+
+def word_piece_model(vocab: dict[str, int], unk_token: str) -> Json:
+    return {
+        "type": "WordPiece",
+        "unk_token": unk_token,
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 100,
+        "vocab": vocab,
+    }
+
+
+def word_piece_decoder() -> Json:
+    return {"type": "WordPiece", "prefix": "##", "cleanup": True}
+
+
+def byte_level(*, add_prefix_space: bool, use_regex: bool = True) -> Json:
+    options = {"add_prefix_space": add_prefix_space, "trim_offsets": True, "use_regex": use_regex}
+    return {"type": "ByteLevel", **options}
+
+
+def replace_text(literal: str, content: str) -> Json:
+    return {"type": "Replace", "pattern": {"String": literal}, "content": content}
+
+
+def replace_regex(pattern: str, content: str) -> Json:
+    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
+
+
+def isolate(pattern: Json) -> Json:
+    return {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
+
+
+def frames(size: int, stride: int, tail: Literal["letters", "none"]) -> Json:
+    """Overlapping pieces, which `tokenizers` cannot express. It refuses a file that holds this step."""
+    return {"type": "gputok.Frames", "size": size, "stride": stride, "tail": tail}
+
+
+def template(
+    vocab: Mapping[str, int],
+    before: list[str],
+    after: list[str],
+    *,
+    before_second: Iterable[str] = (),
+    pairs: bool = True,
+) -> Json:
+    """`before`, the text, `after`. A second text follows with type id 1, and ends in `after` too."""
+
+    def around(text: str, leading: Iterable[str], type_id: int) -> list[Json]:
+        def fixed(tokens: Iterable[str]) -> list[Json]:
+            return [{"SpecialToken": {"id": token, "type_id": type_id}} for token in tokens]
+
+        return [*fixed(leading), {"Sequence": {"id": text, "type_id": type_id}}, *fixed(after)]
+
+    single = around("A", before, 0)
+    return {
+        "type": "TemplateProcessing",
+        "single": single,
+        "pair": single + around("B", before_second, 1) if pairs else [],
+        "special_tokens": {
+            token: {"id": token, "ids": [vocab[token]], "tokens": [token]} for token in before + after
+        },
+    }
+
+
+def roberta_template(vocab: Mapping[str, int], cls: str, sep: str, **options: bool) -> Json:
+    return {"type": "RobertaProcessing", "sep": [sep, vocab[sep]], "cls": [cls, vocab[cls]], **options}
+
+
+def added_token(content: str, **flags: bool) -> Json:
+    """An added token without its id. As in `tokenizers`, only a special one is matched raw by default."""
+    defaults = dict.fromkeys(TOKEN_FLAGS, False) | {"normalized": not flags.get("special", False)}
+    return {"content": content, **defaults, **flags}
+
+
+def special_tokens(contents: Iterable[str]) -> list[Json]:
+    return [added_token(content, special=True) for content in contents]
+
+
+def added_tokens(document: Json) -> list[Json]:
+    return document.get("added_tokens") or []
+
+
+def vocabulary(document: Json) -> dict[str, int]:
+    """Every token's id. Like `tokenizers`, this ignores the ids written beside added tokens."""
+    vocab = dict(document["model"]["vocab"])
+    for token in added_tokens(document):
+        if token["content"]:
+            vocab.setdefault(token["content"], len(vocab))
+    return vocab
+
+
+def with_added_tokens(document: Json, tokens: Iterable[Json]) -> Json:
+    """The document after `add_tokens`: a token that is there already takes the new flags."""
+    vocab = vocabulary(document)
+    present = {token["content"]: token for token in added_tokens(document)}
+    changed = False
+    for token in tokens:
+        content = token["content"]
+        old = present.get(content)
+        if content and (old is None or any(old.get(flag) != token[flag] for flag in TOKEN_FLAGS)):
+            flags = {flag: token[flag] for flag in TOKEN_FLAGS}
+            present[content] = {"id": vocab.setdefault(content, len(vocab)), "content": content, **flags}
+            changed = True
+    return document | {"added_tokens": list(present.values())} if changed else document
+
+
+def steps_of(document: Json, stage: Stage) -> list[Json]:
+    """The steps of a stage in order, with every Sequence opened."""
+
+    def opened(component: Json | None) -> list[Json]:
+        if component is None:
+            return []
+        if component.get("type") != "Sequence":
+            return [component]
+        return [step for part in component[SEQUENCE_KEYS[stage]] for step in opened(part)]
+
+    return opened(document.get(stage))
+
+
+def sequence(stage: Stage, steps: list[Json]) -> Json | None:
+    if len(steps) > 1:
+        return {"type": "Sequence", SEQUENCE_KEYS[stage]: steps}
+    return steps[0] if steps else None

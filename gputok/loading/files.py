@@ -1,0 +1,132 @@
+"""Reading the files that tokenizers are kept in."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from gputok.errors import UnsupportedTokenizerError
+from gputok.loading.documents import SEQUENCE_KEYS, Json
+from gputok.loading.source import Side, Source
+
+# A vocabulary of 2^20 k-mers takes 26 MB. The limit stops a genome or model weights passed by mistake.
+MAX_FILE_BYTES = 128 << 20
+MAX_NESTING = 32
+
+
+def load_file(path: str | os.PathLike[str]) -> Source:
+    """The tokenizer of one tokenizer.json. No file beside it is read."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"expected the path of a tokenizer.json, not {type(path).__name__}")
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise IsADirectoryError(f"{file} is a folder: use from_pretrained, or name its tokenizer.json")
+    if not file.exists():
+        raise FileNotFoundError(f"there is no tokenizer file {file}: check the path")
+    name = file.absolute().parent.name if file.name == "tokenizer.json" else file.stem
+    return source_of(name, read_document(file))
+
+
+def source_of(name: str, document: Json) -> Source:
+    return Source(
+        name,
+        document,
+        padding_side=stored_side(document, "padding"),
+        truncation_side=stored_side(document, "truncation"),
+    )
+
+
+def stored_side(document: Json, block: str) -> Side:
+    return "left" if (document.get(block) or {}).get("direction") == "Left" else "right"
+
+
+def read_bytes(file: Path) -> bytes:
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer file")
+    return file.read_bytes()
+
+
+def read_text(file: Path) -> str:
+    try:
+        return read_bytes(file).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{file} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
+
+
+def read_json(file: Path) -> Json:
+    try:
+        content = json.loads(read_bytes(file))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{file} is not UTF-8 text (byte {error.start}), so it is not JSON") from error
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{file} is not valid JSON: {_explain(error, file)}") from error
+    except RecursionError:
+        raise ValueError(f"{file} is nested too deeply to be a tokenizer file") from None
+    if not isinstance(content, dict):
+        raise ValueError(f"{file} must hold a JSON object, not a {type(content).__name__}")
+    return content
+
+
+def _explain(error: json.JSONDecodeError, file: Path) -> str:
+    text = error.doc.lstrip()
+    if not text:
+        return "it is empty"
+    if text.startswith("version https://git-lfs"):
+        return "it is a Git LFS pointer; run `git lfs pull`"
+    if file.name in ("vocab.txt", "merges.txt"):
+        return "it is one part of a tokenizer; pass its folder to from_pretrained"
+    first_line, _, rest = text.partition("\n")
+    if not text.startswith("{") and "{" in rest:
+        return f"the line {first_line.strip()[:60]!r} stands above the JSON; remove everything before the {{"
+    return f"{error.msg} at line {error.lineno}, column {error.colno}"
+
+
+def read_document(file: Path) -> Json:
+    return checked_document(read_json(file), str(file))
+
+
+def checked_document(document: Json, origin: str) -> Json:
+    """Checks the parts that loading itself looks into. The parser checks the rest."""
+
+    def require(holds: bool, problem: str) -> None:
+        if not holds:
+            raise ValueError(f"{origin} is not a valid tokenizer.json: {problem}")
+
+    model = document.get("model")
+    if not isinstance(model, dict):
+        raise ValueError(
+            f"{origin} has no 'model' object, so it is not a tokenizer.json. "
+            "If it is one of several tokenizer files, pass their folder to from_pretrained"
+        )
+    if model.get("type") == "Unigram" or (model.get("type") is None and "unk_id" in model):
+        raise UnsupportedTokenizerError(f"{origin} has a Unigram model, which gputok does not support")
+    require(isinstance(model.get("vocab"), dict), "'model.vocab' must map tokens to ids")
+    added = document.get("added_tokens") or []
+    require(
+        _is_list_of_objects(added) and all(isinstance(token.get("content"), str) for token in added),
+        "'added_tokens' must be a list of objects, each with a 'content' string",
+    )
+    for key in ("normalizer", "pre_tokenizer", "post_processor", "decoder", "padding", "truncation"):
+        require(isinstance(document.get(key), dict | None), f"{key!r} must be an object or null")
+        require(_nests_within(document.get(key), MAX_NESTING), f"{key!r} is nested too deeply")
+    for stage, key in SEQUENCE_KEYS.items():
+        pending = [document.get(stage) or {}]
+        while pending:
+            step = pending.pop()
+            if step.get("type") == "Sequence":
+                require(_is_list_of_objects(step.get(key)), f"a Sequence needs a list of {key!r}")
+                pending += step[key]
+    return document
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _nests_within(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    children = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_nests_within(child, levels - 1) for child in children)

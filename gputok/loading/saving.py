@@ -1,0 +1,111 @@
+"""Writing a folder that gputok reloads, and that `AutoTokenizer` loads with the same ids or not at all."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from gputok.loading.config import CONFIG_FILE, FORCED_CLEAN_UP
+from gputok.loading.documents import Json, added_tokens, vocabulary
+from gputok.loading.source import ROLES, Source
+
+# The key in tokenizer_config.json for what transformers has no place for.
+OWN_KEY = "gputok"
+FORMAT = 1
+# Left over from another tokenizer, these would add tokens to the saved one or replace it.
+_OVERRIDING_FILES = ("tokenizer.json", "special_tokens_map.json", "added_tokens.json")
+
+
+def save_source(source: Source, directory: str | os.PathLike[str]) -> tuple[str, ...]:
+    folder = Path(directory).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"{folder} is a file: save_pretrained takes a folder")
+    files = {CONFIG_FILE: _as_json(_config(source))}
+    if source.esm_files is None:
+        files["tokenizer.json"] = _as_json(source.document)
+    else:
+        files["vocab.txt"] = "".join(f"{entry}\n" for entry in source.esm_files.entries)
+    folder.mkdir(parents=True, exist_ok=True)
+    # Nothing is replaced until everything is written, and a link into the Hub cache is not written through.
+    with tempfile.TemporaryDirectory(dir=folder) as staging:
+        for name, text in files.items():
+            Path(staging, name).write_bytes(text.encode())
+        for name in files:
+            Path(staging, name).replace(folder / name)
+    for name in _OVERRIDING_FILES:
+        if name not in files:
+            (folder / name).unlink(missing_ok=True)
+    return tuple(str(folder / name) for name in files)
+
+
+def _as_json(content: Json) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+
+def declarable_roles(source: Source) -> dict[str, str | None]:
+    """transformers makes a special token of every role that it is told of, so only those can be named.
+
+    The others are None, which also keeps it from adding the token of the file's padding block.
+    """
+    special = {token["content"] for token in added_tokens(source.document) if token.get("special")}
+    return {role: source.roles[role] if source.roles.get(role) in special else None for role in ROLES}
+
+
+def shared_options(source: Source) -> Json:
+    """The arguments that give a transformers tokenizer the source's defaults."""
+    options: Json = {
+        "padding_side": source.padding_side,
+        "truncation_side": source.truncation_side,
+        "model_max_length": source.model_max_length,
+        "model_input_names": list(source.model_input_names),
+        "clean_up_tokenization_spaces": source.clean_up_tokenization_spaces,
+    }
+    if source.clean_up_tokenization_spaces and source.document["model"].get("type") == "BPE":
+        options[FORCED_CLEAN_UP] = True
+    return options
+
+
+def _config(source: Source) -> Json:
+    if source.esm_files is None:
+        config: Json = {"tokenizer_class": "PreTrainedTokenizerFast", **declarable_roles(source)}
+    else:
+        config = {"tokenizer_class": "EsmTokenizer", **source.esm_files.config}
+    own = {
+        "format": FORMAT,
+        "roles": {role: token for role, token in source.roles.items() if config[role] is None},
+        "ties_favor_first": source.ties_favor_first,
+        "strict": source.strict,
+    }
+    return config | shared_options(source) | {OWN_KEY: own}
+
+
+def own_section(options: Json, folder: Path) -> Json | None:
+    """What `save_source` kept under its own key, or None if something else wrote the folder."""
+    if OWN_KEY not in options:
+        return None
+    own = options[OWN_KEY]
+    if not (isinstance(own, dict) and type(own.get("format")) is int):
+        raise ValueError(f"{OWN_KEY!r} in {folder / CONFIG_FILE} must be an object with a 'format' number")
+    if own["format"] > FORMAT:
+        raise ValueError(
+            f"{folder} was saved by a newer gputok, in format {own['format']}, and this one reads up to "
+            f"format {FORMAT}: upgrade gputok"
+        )
+    return own
+
+
+def with_own_section(source: Source, own: Json) -> Source:
+    roles, vocab = own.get("roles", {}), vocabulary(source.document)
+    if not (isinstance(roles, dict) and all(role in ROLES and str(roles[role]) in vocab for role in roles)):
+        raise ValueError(f"the roles under {OWN_KEY!r} in {CONFIG_FILE} must name tokens of the vocabulary")
+    return replace(
+        source,
+        # transformers keeps this key when it saves the folder again, and its own keys are then the newer.
+        roles=roles | source.roles,
+        roles_are_final=True,
+        ties_favor_first=bool(own.get("ties_favor_first")),
+        strict=bool(own.get("strict")),
+    )

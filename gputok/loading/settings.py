@@ -1,0 +1,158 @@
+"""The keyword settings that every way of loading takes."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+import string
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, SupportsIndex
+
+from gputok.loading.documents import Json, added_tokens, vocabulary
+from gputok.loading.rewriting import with_split, with_substitution
+from gputok.loading.source import ROLES, Side, Source
+
+SETTINGS = (
+    *ROLES,
+    "padding_side",
+    "truncation_side",
+    "model_max_length",
+    "case",
+    "translate",
+    "split_every",
+    "split_stride",
+    "strict",
+)
+# transformers writes 1e30 for "no limit", and takes anything above this number to mean the same.
+_NO_LIMIT = 1e20
+_CASES = {
+    "upper": dict(zip(string.ascii_lowercase, string.ascii_uppercase, strict=True)),
+    "lower": dict(zip(string.ascii_uppercase, string.ascii_lowercase, strict=True)),
+}
+_OTHER_NAMES = {
+    "bos_token": ("<s>", "<|startoftext|>"),
+    "eos_token": ("</s>", "<|endoftext|>"),
+    "pad_token": ("<|padding|>",),
+}
+
+
+def apply_settings(source: Source, /, **settings: Any) -> Source:
+    """The source with the settings applied and every role that has a default filled. None means not given."""
+    for name in settings:
+        if name not in SETTINGS:
+            known = (*SETTINGS, "backend")
+            advice = suggestion(name, known) or f" The settings are {', '.join(known)}."
+            raise TypeError(f"unknown setting {name!r}.{advice}")
+    given = {name: value for name, value in settings.items() if value is not None}
+    strict = given.get("strict", source.strict)
+    if not isinstance(strict, bool):
+        raise TypeError(f"strict must be True or False, not {strict!r}")
+    roles = _roles(source, given)
+    document = _split(with_substitution(source.document, _substitution(given)), given)
+    return replace(
+        source,
+        document=document,
+        roles=roles,
+        padding_side=checked_side("padding_side", given.get("padding_side", source.padding_side)),
+        truncation_side=checked_side("truncation_side", given.get("truncation_side", source.truncation_side)),
+        model_max_length=checked_max_length(given.get("model_max_length", source.model_max_length)),
+        strict=strict,
+        roles_are_final=True,
+        esm_files=source.esm_files if document is source.document and roles == source.roles else None,
+    )
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def checked_side(name: str, value: object) -> Side:
+    if value not in ("left", "right"):
+        raise ValueError(f"{name} must be 'left' or 'right', not {value!r}")
+    return "left" if value == "left" else "right"
+
+
+def checked_count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if operator.index(value) < 1:
+        raise ValueError(f"{name} must be at least 1, not {value}")
+    return operator.index(value)
+
+
+def checked_max_length(value: object) -> int | None:
+    if value is None or (isinstance(value, int | float) and value > _NO_LIMIT):
+        return None
+    whole = int(value) if isinstance(value, float) and value.is_integer() else value
+    return checked_count("model_max_length", whole)
+
+
+def _roles(source: Source, given: Mapping[str, Any]) -> dict[str, str]:
+    vocab = vocabulary(source.document)
+    roles = ({} if source.roles_are_final else _default_roles(source.document, vocab)) | source.roles
+    for role in ROLES:
+        if role not in given:
+            continue
+        # A `tokenizers.AddedToken` stands for its text.
+        token = getattr(given[role], "content", given[role])
+        if not isinstance(token, str):
+            raise TypeError(f"{role} must be a token as a string, not {token!r}")
+        if token not in vocab:
+            added = [entry["content"] for entry in added_tokens(source.document)][:10]
+            advice = f"Its added tokens include {added}" if added else "Name one that get_vocab() lists"
+            raise ValueError(f"{role}={token!r} is not in the vocabulary of {source.name}. {advice}")
+        roles[role] = token
+    return {role: roles[role] for role in ROLES if role in roles}
+
+
+def _default_roles(document: Json, vocab: dict[str, int]) -> dict[str, str]:
+    added = {token["content"].lower(): token["content"] for token in reversed(added_tokens(document))}
+    roles = {}
+    for role in ROLES:
+        word = role.removesuffix("_token")
+        names = (f"[{word}]", f"<{word}>", f"<|{word}|>", *_OTHER_NAMES.get(role, ()))
+        if found := [added[name] for name in names if name in added]:
+            roles[role] = found[0]
+    padding = document.get("padding") or {}
+    stated = {"unk_token": document["model"].get("unk_token"), "pad_token": padding.get("pad_token")}
+    if padding and str(stated["pad_token"]) not in vocab:
+        # `enable_padding(pad_id=1)` leaves the token at its default, "[PAD]", whatever the vocabulary holds.
+        stated["pad_token"] = next((t for t, index in vocab.items() if index == padding.get("pad_id")), None)
+    return roles | {
+        role: token for role, token in stated.items() if isinstance(token, str) and token in vocab
+    }
+
+
+def _substitution(given: Mapping[str, Any]) -> dict[str, str]:
+    """`case` and then `translate`, as one mapping."""
+    case, translate = given.get("case"), given.get("translate", {})
+    if case not in (None, *_CASES):
+        raise ValueError(f"case must be 'upper' or 'lower', not {case!r}")
+    if not isinstance(translate, Mapping):
+        raise TypeError(f"translate must be a dict such as {{'U': 'T'}}, not {type(translate).__name__}")
+    # `str.maketrans` gives code points.
+    letters = {_letter(old): _letter(new) for old, new in translate.items()}
+    folded = {} if case is None else _CASES[case]
+    return dict(sorted((letters | {old: letters.get(new, new) for old, new in folded.items()}).items()))
+
+
+def _letter(value: object) -> str:
+    if type(value) is int and 0 <= value < 128:
+        return chr(value)
+    if not (isinstance(value, str) and len(value) == 1 and value.isascii()):
+        raise ValueError(f"translate maps one ASCII character to another, as in {{'U': 'T'}}: got {value!r}")
+    return value
+
+
+def _split(document: Json, given: Mapping[str, Any]) -> Json:
+    if "split_every" not in given:
+        if "split_stride" in given:
+            raise ValueError("split_stride needs split_every, the length of the pieces")
+        return document
+    size = checked_count("split_every", given["split_every"])
+    stride = checked_count("split_stride", given.get("split_stride", size))
+    if stride > size:
+        raise ValueError(f"split_stride={stride} would skip characters: it can be at most split_every={size}")
+    return with_split(document, size, stride)
