@@ -41,6 +41,11 @@ class Config:
         keys = dict.fromkeys([*ROLES, *self.named])
         return [token for key in keys if (token := self.named.get(key))]
 
+    @property
+    def special_contents(self) -> tuple[str, ...]:
+        contents = [token["content"] for token in self.named_tokens + self.extra]
+        return tuple(dict.fromkeys(filter(None, contents)))
+
     def required(self, role: str) -> str:
         if role not in self.roles:
             raise ValueError(f"the tokenizer's class needs a {role}, and its config files set none")
@@ -119,9 +124,7 @@ def _merge_token_map(options: Json, token_map: Json) -> None:
 
 def _older_added_tokens(folder: Path, options: Json, document: Json | None) -> dict[int, Json]:
     declared = [options.get(role) for role in ROLES] + list(options.get("extra_special_tokens") or [])
-    # transformers compares with the text of each value, which misses a token that is still an object.
-    special = {value for value in declared if isinstance(value, str)}
-    special |= {value.get("content") for value in declared if isinstance(value, dict) and "__type" in value}
+    special = {_token(value, "a special token")["content"] for value in declared if value}
     listed = [
         (index, added_token(content, special=content in special))
         for content, index in read_optional(folder / "added_tokens.json").items()

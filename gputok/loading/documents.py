@@ -13,7 +13,7 @@ TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 def new_document(model: Json, added: Iterable[Json] = (), **components: Json | None) -> Json:
     stages = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder")) | components
-    empty = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": []}
+    empty: Json = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": []}
     return with_added_tokens(empty | stages | {"model": model}, added)
 
 

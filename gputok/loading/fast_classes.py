@@ -158,4 +158,4 @@ def _with_declared_tokens(document: Json, config: Config) -> Json:
 
 def _source(folder: Folder, document: Json, config: Config) -> Source:
     stored = source_of(folder.name, folder.document or document)
-    return replace(stored, document=document, roles=config.roles)
+    return replace(stored, document=document, roles=config.roles, declared_special=config.special_contents)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from gputok.errors import UnsupportedTokenizerError
@@ -53,7 +54,7 @@ def load_live(tokenizer: Any) -> Source:
         _check_not_overridden(tokenizer, fast_base, _FAST_METHODS)
         # These two blocks only hold the options of the latest call.
         document = serialized(tokenizer.backend_tokenizer) | {"padding": None, "truncation": None}
-        source = Source(name, document, live_roles(tokenizer, document))
+        source = with_live_roles(Source(name, document), tokenizer)
     elif "EsmTokenizer" in bases and bases["EsmTokenizer"].__module__.startswith("transformers."):
         _check_not_overridden(tokenizer, bases["EsmTokenizer"], _PYTHON_METHODS)
         source = python_classes.esm_tokenizer(name, tokenizer.all_tokens, _python_config(tokenizer))
@@ -66,15 +67,15 @@ def with_live_options(source: Source, tokenizer: Any) -> Source:
     return with_options(source, {key: getattr(tokenizer, key, None) for key in _OPTIONS})
 
 
-def live_roles(tokenizer: Any, document: Json) -> dict[str, str]:
-    roles = {role: str(token) for role, token in tokenizer.special_tokens_map.items() if role in ROLES}
-    vocab = vocabulary(document)
+def with_live_roles(source: Source, tokenizer: Any) -> Source:
+    roles = {role: token for role in ROLES if (token := tokenizer.special_tokens_map.get(role))}
+    vocab = vocabulary(source.document)
     for role, token in roles.items():
-        if token and token not in vocab:
+        if token not in vocab:
             raise ValueError(
                 f"the tokenizer's {role} {token!r} is not in its vocabulary: add it with add_special_tokens"
             )
-    return {role: token for role, token in roles.items() if token}
+    return replace(source, roles=roles, declared_special=tuple(tokenizer.all_special_tokens))
 
 
 def serialized(backend: Any) -> Json:

@@ -58,9 +58,7 @@ def esm_tokenizer(name: str, entries: Sequence[str], config: Config) -> Source:
         pre_tokenizer={"type": "WhitespaceSplit"},
         post_processor=template(vocab, [cls], [eos] if eos else [], pairs=eos is not None),
     )
-    declared: Json = {role: config.roles.get(role) for role in ROLES}
-    declared["extra_special_tokens"] = [token for token in special if token not in config.roles.values()]
-    declared["added_tokens_decoder"] = {
+    declared = {
         str(index): added_token(token, special=token in special)
         for token, index in vocab.items()
         if token in special or token not in listed
@@ -134,7 +132,8 @@ def evo_tokenizer(name: str, config: Config) -> Source:
 
 
 def _source(name: str, document: Json, config: Config) -> Source:
-    return Source(name, document, config.roles, ties_favor_first=True, roles_are_final=True)
+    source = Source(name, document, config.roles, ties_favor_first=True, roles_are_final=True)
+    return replace(source, declared_special=config.special_contents)
 
 
 def _with_declared_tokens(
@@ -152,8 +151,6 @@ def _with_declared_tokens(
             )
         if flags := [flag for flag in refused_flags if token.get(flag)]:
             raise UnsupportedTokenizerError(f"{class_name} is not supported with {flags[0]} on {content!r}")
-    special = dict.fromkeys(token["content"] for token in config.named_tokens + config.extra)
-    special.pop("", None)
-    for content in special:
+    for content in config.special_contents:
         vocab.setdefault(content, len(vocab))
-    return vocab, sorted(special, key=vocab.__getitem__)
+    return vocab, sorted(config.special_contents, key=vocab.__getitem__)

@@ -6,7 +6,6 @@ import json
 from collections.abc import Mapping
 from itertools import count
 
-from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.documents import (
     Json,
     added_tokens,
@@ -21,6 +20,8 @@ from gputok.loading.documents import (
 _SPACE_SPLITTERS = ("WhitespaceSplit", "Whitespace", "BertPreTokenizer")
 _SPACE_PATTERNS = ({"String": " "}, {"Regex": " "}, {"Regex": r"\s"}, {"Regex": r"\s+"})
 _FIRST_PRIVATE_USE = 0xE000
+# Longest match as a model of its own, which `tokenizers` refuses.
+_GREEDY = "gputok.Greedy"
 
 
 def with_substitution(document: Json, mapping: Mapping[str, str]) -> Json:
@@ -28,8 +29,7 @@ def with_substitution(document: Json, mapping: Mapping[str, str]) -> Json:
     moves = {old: new for old, new in mapping.items() if old != new}
     if not moves:
         return document
-    if matches_greedily(document):
-        document = _without_moved_entries(document, moves)
+    document = _shield_added_tokens(document, moves)
     steps = _substitution_steps(document, moves) + steps_of(document, "normalizer")
     return document | {"normalizer": sequence("normalizer", steps)}
 
@@ -82,8 +82,8 @@ def with_split(document: Json, size: int, stride: int) -> Json:
             "split_every is for vocabularies that expect spaces between their tokens, and this tokenizer "
             "does not split on spaces: leave split_every out"
         )
-    if matches_greedily(document):
-        document = _as_whole_words(document, size)
+    if entries := _greedy_entries(document):
+        document = _as_whole_words(document, entries, size)
     normalizer = steps_of(document, "normalizer")
     if normalizer[-1:] != [replace_regex(r"\s", "")]:
         normalizer.append(replace_regex(r"\s", ""))
@@ -103,36 +103,56 @@ def _splits_on_spaces(step: Json) -> bool:
     return step.get("type") in _SPACE_SPLITTERS or step.get("delimiter") == " "
 
 
-def matches_greedily(document: Json) -> bool:
-    """Whether the vocabulary itself is matched as added tokens, which is how `EsmTokenizer` is written."""
-    vocab = document["model"]["vocab"]
-    return document["model"].get("type") == "WordLevel" and any(
-        _is_entry(token) and token["content"] in vocab for token in added_tokens(document)
-    )
+def _greedy_entries(document: Json) -> set[str]:
+    """The entries that are found by longest match, as `EsmTokenizer` finds them. Empty for other tokenizers.
+
+    For `tokenizers`, that is written as a vocabulary whose reachable entries are all added tokens.
+    """
+    model, added = document["model"], added_tokens(document)
+    if model.get("type") not in ("WordLevel", _GREEDY):
+        return set()
+    unlisted = model["vocab"].keys() - {token["content"] for token in added} - {""}
+    if model["type"] == _GREEDY:
+        return set(unlisted)
+    replaced = [step.get("pattern") for step in steps_of(document, "normalizer")]
+    if any(all({"String": character} not in replaced for character in entry) for entry in unlisted):
+        return set()
+    plain = {token["content"] for token in added if token.get("normalized") and not token.get("special")}
+    return plain.intersection(model["vocab"])
 
 
-def _is_entry(token: Json) -> bool:
-    return bool(token.get("normalized")) and not token.get("special")
+def _without_added(document: Json, contents: set[str], model_type: str) -> Json:
+    return document | {
+        "added_tokens": [token for token in added_tokens(document) if token["content"] not in contents],
+        "model": document["model"] | {"type": model_type},
+    }
 
 
-def _without_moved_entries(document: Json, moves: dict[str, str]) -> Json:
-    """Normalized added tokens go through the substitution too, which would undo it for entries."""
-    gone = moves.keys() - moves.values()
+def _shield_added_tokens(document: Json, moves: dict[str, str]) -> Json:
+    """A normalized added token goes through the normalizer itself: with U read as T, "U" would match a T."""
+    own_steps = steps_of(document, "normalizer")
+    if entries := _greedy_entries(document):
+        written = "".join([*moves.values(), *(str(step.get("content", "")) for step in own_steps)])
+        if moves.keys().isdisjoint(written):
+            unreachable = {entry for entry in entries if not moves.keys().isdisjoint(entry)}
+            document = _without_added(document, unreachable, document["model"]["type"])
+        else:
+            document = _without_added(document, entries, _GREEDY)
+    lowers = any(step.get("type") == "Lowercase" or step.get("lowercase") for step in own_steps)
+    moved = {old for old, new in moves.items() if not (lowers and old.lower() == new.lower())}
     tokens = [
-        token
+        token if moved.isdisjoint(token["content"]) else token | {"normalized": False}
         for token in added_tokens(document)
-        if not (_is_entry(token) and gone.intersection(token["content"]))
     ]
     return document | {"added_tokens": tokens}
 
 
-def _as_whole_words(document: Json, size: int) -> Json:
-    """Added tokens are matched before any split, so the entries have to be looked up as words instead."""
-    entries = [token["content"] for token in added_tokens(document) if _is_entry(token)]
-    shorter = next((entry for entry in entries if len(entry) < size), None)
-    if shorter is not None:
-        raise UnsupportedTokenizerError(
-            f"split_every={size} is not supported with EsmTokenizer's longest match when the vocabulary has "
-            f"shorter entries, such as {shorter!r}. This tokenizer takes raw sequence: leave split_every out"
+def _as_whole_words(document: Json, entries: set[str], size: int) -> Json:
+    """Longest match comes before any split, so the entries have to be looked up as words instead."""
+    shortest = min(sorted(entries), key=len)
+    if len(shortest) < size:
+        raise ValueError(
+            f"split_every={size} does not fit this tokenizer, which finds entries such as {shortest!r} in "
+            "raw sequence by longest match: leave split_every out"
         )
-    return document | {"added_tokens": [token for token in added_tokens(document) if not _is_entry(token)]}
+    return _without_added(document, entries, "WordLevel")

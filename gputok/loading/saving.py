@@ -45,18 +45,18 @@ def _as_json(content: Json) -> str:
     return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
-def declarable_roles(source: Source) -> dict[str, str | None]:
-    """transformers makes a special token of every role that it is told of, so only those can be named.
+def transformers_arguments(source: Source) -> Json:
+    """What gives a transformers tokenizer the source's roles and defaults, without changing its ids.
 
-    The others are None, which also keeps it from adding the token of the file's padding block.
+    transformers makes a special token of each token that it is told of, so only special tokens are named.
+    The other roles are None, which also keeps it from adding the token of a padding block.
     """
     special = {token["content"] for token in added_tokens(source.document) if token.get("special")}
-    return {role: source.roles[role] if source.roles.get(role) in special else None for role in ROLES}
-
-
-def shared_options(source: Source) -> Json:
-    """The arguments that give a transformers tokenizer the source's defaults."""
-    options: Json = {
+    roles = {role: source.roles[role] if source.roles.get(role) in special else None for role in ROLES}
+    without_role = special.difference(roles.values())
+    arguments: Json = {
+        **roles,
+        "extra_special_tokens": [token for token in source.declared_special if token in without_role],
         "padding_side": source.padding_side,
         "truncation_side": source.truncation_side,
         "model_max_length": source.model_max_length,
@@ -64,22 +64,21 @@ def shared_options(source: Source) -> Json:
         "clean_up_tokenization_spaces": source.clean_up_tokenization_spaces,
     }
     if source.clean_up_tokenization_spaces and source.document["model"].get("type") == "BPE":
-        options[FORCED_CLEAN_UP] = True
-    return options
+        arguments[FORCED_CLEAN_UP] = True
+    return arguments
 
 
 def _config(source: Source) -> Json:
-    if source.esm_files is None:
-        config: Json = {"tokenizer_class": "PreTrainedTokenizerFast", **declarable_roles(source)}
-    else:
-        config = {"tokenizer_class": "EsmTokenizer", **source.esm_files.config}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", **transformers_arguments(source)}
+    if source.esm_files is not None:
+        config |= {"tokenizer_class": "EsmTokenizer", "added_tokens_decoder": source.esm_files.added_tokens}
     own = {
         "format": FORMAT,
         "roles": {role: token for role, token in source.roles.items() if config[role] is None},
         "ties_favor_first": source.ties_favor_first,
         "strict": source.strict,
     }
-    return config | shared_options(source) | {OWN_KEY: own}
+    return config | {OWN_KEY: own}
 
 
 def own_section(options: Json, folder: Path) -> Json | None:

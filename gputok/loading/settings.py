@@ -49,7 +49,7 @@ def apply_settings(source: Source, /, **settings: Any) -> Source:
     if not isinstance(strict, bool):
         raise TypeError(f"strict must be True or False, not {strict!r}")
     roles = _roles(source, given)
-    document = _split(with_substitution(source.document, _substitution(given)), given)
+    document = with_substitution(_split(source.document, given), _substitution(given))
     return replace(
         source,
         document=document,

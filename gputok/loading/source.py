@@ -11,10 +11,10 @@ ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_t
 
 @dataclass(frozen=True)
 class EsmFiles:
-    """The lines of a vocab.txt, and the tokens to declare beside it in tokenizer_config.json."""
+    """The lines of a vocab.txt, and the `added_tokens_decoder` of the tokenizer_config.json beside it."""
 
     entries: tuple[str, ...]
-    config: dict[str, Any]
+    added_tokens: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -39,5 +39,7 @@ class Source:
     roles_are_final: bool = False
     # The keys that a transformers call returns by default. Only `to_hf` and saved folders use them.
     model_input_names: tuple[str, ...] = ("input_ids", "attention_mask")
+    # The tokens that transformers would list in `all_special_tokens`, with or without a role.
+    declared_special: tuple[str, ...] = ()
     # Set for as long as `EsmTokenizer` would give the same ids.
     esm_files: EsmFiles | None = None
