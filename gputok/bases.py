@@ -1,0 +1,109 @@
+"""Reverse complement and one-hot encoding of DNA."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import overload
+
+import torch
+from torch import Tensor
+
+_CODES = "ACGTUMRWSYKVHDBN"
+_COMPLEMENTS = "TGCAAKYWSRMBDHVN"
+_TEXT_TABLE = str.maketrans(_CODES + _CODES.lower(), _COMPLEMENTS + _COMPLEMENTS.lower())
+COMPLEMENT = bytes(_TEXT_TABLE.get(byte, byte) for byte in range(256))
+_CHANNELS = (b"Aa", b"Cc", b"Gg", b"TtUu")
+
+
+@overload
+def reverse_complement(sequences: str) -> str: ...
+@overload
+def reverse_complement(sequences: bytes) -> bytes: ...
+@overload
+def reverse_complement(sequences: Tensor, lengths: Tensor | None = None) -> Tensor: ...
+def reverse_complement(
+    sequences: str | bytes | Tensor, lengths: Tensor | None = None
+) -> str | bytes | Tensor:
+    """The other strand, for all IUPAC codes and with case kept. U pairs with A; other characters stay.
+
+    A tensor holds bytes, uint8 [B, L] or [L], and its padding stays on the right. Without `lengths` [B],
+    the padding is the zeros at the end of each row.
+    """
+    if isinstance(sequences, Tensor):
+        return _reverse_complement_rows(sequences, lengths)
+    if lengths is not None:
+        raise ValueError("lengths go with a padded tensor, not with a str or bytes")
+    if isinstance(sequences, str):
+        return sequences.translate(_TEXT_TABLE)[::-1]
+    if isinstance(sequences, bytes | bytearray):
+        return sequences.translate(COMPLEMENT)[::-1]
+    raise TypeError(
+        f"reverse_complement takes a str, bytes or a uint8 tensor, not a {type(sequences).__name__}. "
+        "For many sequences, call reverse_complement(*gputok.to_bytes(sequences))"
+    )
+
+
+def one_hot(
+    sequences: str | bytes | Sequence[str] | Sequence[bytes] | Tensor,
+    lengths: Tensor | None = None,
+    *,
+    channels_first: bool = False,
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str | None = None,
+) -> Tensor:
+    """[B, L, 4] in the order A, C, G, T, or [B, 4, L] with `channels_first`.
+
+    Takes one text, many, or padded uint8 [B, L] with optional `lengths` [B]. Case is ignored and U counts
+    as T. N, every other character and padding are all zeros.
+    """
+    if not isinstance(sequences, Tensor):
+        from gputok.encoding.inputs import to_bytes
+
+        if lengths is not None:
+            raise ValueError("lengths go with a padded tensor, not with texts")
+        sequences, lengths = to_bytes([sequences] if isinstance(sequences, str | bytes) else sequences)
+    _check_bytes(sequences, lengths)
+    data = sequences.to(sequences.device if device is None else device).int()
+    if lengths is not None:
+        columns = torch.arange(data.shape[-1], device=data.device)
+        data = data * (columns < lengths.to(data.device).unsqueeze(-1))
+    encoded = _one_hot_table(data.device, dtype)[data]
+    return encoded.transpose(-1, -2).contiguous() if channels_first else encoded
+
+
+def _reverse_complement_rows(data: Tensor, lengths: Tensor | None) -> Tensor:
+    _check_bytes(data, lengths)
+    if data.numel() == 0:
+        return data.clone()
+    columns = torch.arange(data.shape[-1], device=data.device)
+    if lengths is None:
+        lengths = ((data != 0) * (columns + 1)).amax(-1)
+    mirrored = lengths.to(data.device).clamp(max=data.shape[-1]).unsqueeze(-1) - 1 - columns
+    complemented = _complement_table(data.device)[data.gather(-1, mirrored.clamp(min=0)).int()]
+    return torch.where(mirrored >= 0, complemented, data)
+
+
+def _check_bytes(data: Tensor, lengths: Tensor | None) -> None:
+    if data.dtype != torch.uint8 or data.ndim == 0:
+        raise TypeError(
+            f"expected the bytes of sequences as uint8 [B, L], as gputok.to_bytes gives them, but got "
+            f"{data.dtype} {list(data.shape)}. Token ids will not do"
+        )
+    if lengths is None:
+        return
+    if lengths.shape != data.shape[:-1]:
+        raise ValueError(f"lengths {list(lengths.shape)} do not go with data {list(data.shape)}")
+    if lengths.is_cpu and ((lengths < 0) | (lengths > data.shape[-1])).any():
+        raise ValueError(f"lengths must lie between 0 and the width of the data, {data.shape[-1]}")
+
+
+@cache
+def _complement_table(device: torch.device) -> Tensor:
+    return torch.tensor(list(COMPLEMENT), dtype=torch.uint8, device=device)
+
+
+@cache
+def _one_hot_table(device: torch.device, dtype: torch.dtype) -> Tensor:
+    rows = [[byte in letters for letters in _CHANNELS] for byte in range(256)]
+    return torch.tensor(rows, dtype=dtype, device=device)

@@ -1,0 +1,37 @@
+"""From sequence files to training batches on the device."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gputok.data.loader import Loader
+    from gputok.data.objectives import CausalLM, MaskedLM
+    from gputok.data.records import Records
+    from gputok.data.shards import Shards
+    from gputok.data.windows import Windows
+    from gputok.files import read_sequences
+
+__all__ = ["CausalLM", "Loader", "MaskedLM", "Records", "Shards", "Windows", "read_sequences"]
+
+# Reading a file should not cost the seconds that importing torch takes.
+_LAZY_MODULES = {
+    "CausalLM": "gputok.data.objectives",
+    "Loader": "gputok.data.loader",
+    "MaskedLM": "gputok.data.objectives",
+    "Records": "gputok.data.records",
+    "Shards": "gputok.data.shards",
+    "Windows": "gputok.data.windows",
+    "read_sequences": "gputok.files",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"module 'gputok.data' has no attribute {name!r}")
+        return getattr(import_module(_LAZY_MODULES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

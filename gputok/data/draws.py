@@ -1,0 +1,81 @@
+"""Random choices as pure functions of the seed, the epoch and the sample or batch.
+
+Nothing here has a state to save, or to share between processes, and nothing depends on NumPy's generators,
+whose streams may change between releases. Saved loader states rely on these numbers staying as they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+_FEISTEL_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One epoch's randomness. Each `purpose` is independent of the others."""
+
+    seed: int = 0
+    epoch: int = 0
+
+    def key(self, purpose: str, number: int = 0) -> int:
+        """63 random bits, as a seed for a generator."""
+        label = f"{self.seed} {self.epoch} {purpose} {number}".encode()
+        return int.from_bytes(blake2b(label, digest_size=8).digest(), "little") >> 1
+
+    def below(self, purpose: str, samples: Integers, limit: int | Integers) -> Integers:
+        """For each sample, a whole number from 0 to `limit` - 1."""
+        bits = _scramble(samples.astype(np.uint64), self.key(purpose)) >> np.uint64(1)
+        return bits.astype(np.int64) % limit
+
+    def chance(self, purpose: str, samples: Integers, probability: float) -> NDArray[np.bool_]:
+        return self.below(purpose, samples, 2**53) < round(probability * 2**53)
+
+    def shuffled(self, purpose: str, positions: Integers, count: int) -> Integers:
+        """What stands at `positions` in a permutation of range(count), without building the rest of it."""
+        # A Feistel network permutes a power of four. Whatever lands beyond `count` goes round again.
+        half_bits = max(2, ((count - 1).bit_length() + 1) // 2)
+        half, low = np.uint64(half_bits), np.uint64((1 << half_bits) - 1)
+        keys = [self.key(purpose, number) for number in range(_FEISTEL_ROUNDS)]
+        values = positions.astype(np.uint64)
+        pending = np.arange(len(values))
+        while len(pending):
+            left, right = values[pending] >> half, values[pending] & low
+            for key in keys:
+                left, right = right, left ^ (_scramble(right, key) & low)
+            values[pending] = left << half | right
+            pending = pending[values[pending] >= count]
+        return values.astype(np.int64)
+
+
+def _scramble(counters: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
+    """SplitMix64's outputs at `counters`."""
+    bits = counters * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
+_loader_draws: ContextVar[Draws] = ContextVar("loader_draws")
+
+
+@contextmanager
+def drawing(draws: Draws) -> Iterator[None]:
+    """Hands a loader's draws to our datasets, even through a `Subset` or a user's own wrapper."""
+    token = _loader_draws.set(draws)
+    try:
+        yield
+    finally:
+        _loader_draws.reset(token)
+
+
+def current_draws(default: Draws) -> Draws:
+    return _loader_draws.get(default)

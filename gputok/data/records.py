@@ -1,0 +1,75 @@
+"""Whole records of sequence files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from gputok import bases
+from gputok.data.arguments import fraction, whole_number
+from gputok.data.dataset import SequenceDataset, spread
+from gputok.data.draws import Draws, Integers
+from gputok.data.spool import Spool
+from gputok.files import find_inputs
+
+_PROBE_BYTES = 256
+
+
+class Records(SequenceDataset):
+    """The records of FASTA, FASTQ or one-sequence-a-line files, as bytes, in any compression.
+
+    A record longer than `crop` gives its first `crop` bytes or, with `random_crop`, a stretch that is drawn
+    anew in each epoch. It changes strand with the probability `reverse_complement`. The files are read once,
+    and their sequences kept in a temporary file.
+    """
+
+    def __init__(
+        self,
+        paths: str | PathLike[str] | Iterable[str | PathLike[str]],
+        *,
+        crop: int | None = None,
+        random_crop: bool = False,
+        reverse_complement: float = 0.0,
+    ) -> None:
+        self._crop = None if crop is None else whole_number("crop", crop, 1)
+        if random_crop and crop is None:
+            raise ValueError("random_crop=True needs the length to crop to: pass crop=")
+        self._random_crop = bool(random_crop)
+        self._flip_probability = fraction("reverse_complement", reverse_complement)
+        files, _ = find_inputs([paths] if isinstance(paths, str | PathLike) else paths)
+        self._spool = Spool([Path(file) for file in files])
+        if not len(self):
+            raise ValueError(f"there are no records in {', '.join(files) or 'an empty list of files'}")
+
+    def __len__(self) -> int:
+        return len(self._spool.bounds) - 1
+
+    def __repr__(self) -> str:
+        return f"<Records: {len(self):,} with {self._spool.bounds[-1]:,} bytes in all>"
+
+    @property
+    def lengths(self) -> Integers:
+        """The length of each sample, after cropping."""
+        lengths = np.diff(self._spool.bounds)
+        return lengths if self._crop is None else np.minimum(lengths, self._crop)
+
+    def _read(self, indices: Integers, draws: Draws) -> list[bytes]:
+        starts, ends = self._spool.bounds[indices], self._spool.bounds[indices + 1]
+        if self._crop is not None:
+            if self._random_crop:
+                starts = starts + draws.below("crop", indices, np.maximum(ends - starts - self._crop, 0) + 1)
+            ends = np.minimum(ends, starts + self._crop)
+        records = list(map(self._spool.read, starts.tolist(), ends.tolist()))
+        if self._flip_probability:
+            for row in np.flatnonzero(draws.chance("strand", indices, self._flip_probability)).tolist():
+                records[row] = bases.reverse_complement(records[row])
+        return records
+
+    def _identity(self) -> Iterator[object]:
+        yield self._spool.bounds
+        yield self._crop, self._random_crop, self._flip_probability
+        for start in spread(int(self._spool.bounds[-1])):
+            yield self._spool.read(start, start + _PROBE_BYTES)

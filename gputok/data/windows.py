@@ -1,0 +1,114 @@
+"""Fixed-length windows over a genome."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from gputok import bases
+from gputok.data.arguments import fraction, whole_number
+from gputok.data.bed import Intervals, read_bed
+from gputok.data.dataset import SequenceDataset, spread
+from gputok.data.draws import Draws, Integers, current_draws
+from gputok.data.genome import open_genome
+from gputok.data.tiling import Edge, Tiling
+
+
+class Interval(NamedTuple):
+    contig: str
+    start: int
+    end: int
+    strand: str
+
+
+class Windows(SequenceDataset):
+    """Windows of `length` bases, as bytes, over plain FASTA, bgzipped FASTA or 2bit.
+
+    They tile each contig, or each interval of `bed`, one every `stride` bases. `edge` says what becomes of
+    a window that would run over the end: it is dropped, shifted back to fit, or padded with N. Windows with
+    more than `max_n_fraction` of N are left out. In each epoch a window moves by up to `max_shift` bases
+    either way within its contig, and changes strand with the probability `reverse_complement`.
+    """
+
+    def __init__(
+        self,
+        genome: str | PathLike[str],
+        length: int,
+        *,
+        bed: str | PathLike[str] | None = None,
+        stride: int | None = None,
+        edge: Edge = "drop",
+        max_shift: int = 0,
+        reverse_complement: float = 0.0,
+        max_n_fraction: float = 1.0,
+    ) -> None:
+        self._length = whole_number("length", length, 1)
+        stride = self._length if stride is None else whole_number("stride", stride, 1)
+        if edge not in get_args(Edge):
+            raise ValueError(f'edge must be "drop", "shift" or "pad", not {edge!r}')
+        self._max_shift = whole_number("max_shift", max_shift, 0)
+        self._flip_probability = fraction("reverse_complement", reverse_complement)
+        self._max_n_fraction = fraction("max_n_fraction", max_n_fraction)
+        self._genome = open_genome(Path(genome))
+        intervals = (
+            Intervals.whole_contigs(self._genome) if bed is None else read_bed(Path(bed), self._genome)
+        )
+        self._tiling = Tiling(intervals, self._length, stride, edge)
+        if not len(self):
+            longest = (intervals.ends - intervals.starts).max(initial=0)
+            raise ValueError(
+                f"{bed or genome} gives no window of {length} bases: its longest "
+                f'{"interval" if bed else "contig"} has {longest}. Pass a shorter length, or edge="pad"'
+            )
+        if max_n_fraction < 1:
+            self._tiling.skip_unknown(self._genome, max_n_fraction)
+            if not len(self):
+                raise ValueError(f"every window of {genome} has more N than {max_n_fraction=}. Raise it")
+
+    def __len__(self) -> int:
+        return self._tiling.count
+
+    def __repr__(self) -> str:
+        return f"<Windows: {len(self):,} of {self._length:,} bases in {self._genome.path.name}>"
+
+    def interval(self, index: int) -> Interval:
+        """Where `self[index]` comes from in this epoch: 0-based, half-open, and without any padding."""
+        found = self._locate(self._checked([index]), current_draws(self._draws))
+        strand = "-" if found.minus[0] else "+"
+        return Interval(self._genome.name(found.contigs[0]), int(found.starts[0]), int(found.ends[0]), strand)
+
+    def _locate(self, indices: Integers, draws: Draws) -> Intervals:
+        tiled = self._tiling.intervals
+        intervals, starts = self._tiling.place(indices)
+        contigs, limits, minus = tiled.contigs[intervals], tiled.ends[intervals], tiled.minus[intervals]
+        if self._max_shift:
+            # A padded window still ends where its interval does, and keeps at least one base.
+            padded = starts + self._length > limits
+            limits = np.where(padded, limits, self._genome.lengths[contigs])
+            lowest = np.maximum(starts - self._max_shift, 0)
+            highest = np.minimum(starts + self._max_shift, limits - np.where(padded, 1, self._length))
+            starts = lowest + draws.below("shift", indices, highest - lowest + 1)
+        if self._flip_probability:
+            minus = minus ^ draws.chance("strand", indices, self._flip_probability)
+        return Intervals(contigs, starts, np.minimum(starts + self._length, limits), minus)
+
+    def _read(self, indices: Integers, draws: Draws) -> list[bytes]:
+        found = self._locate(indices, draws)
+        columns = (found.contigs.tolist(), found.starts.tolist(), found.ends.tolist(), found.minus.tolist())
+        windows = []
+        for contig, start, end, minus in zip(*columns, strict=True):
+            window = self._genome.read(contig, start, end).ljust(self._length, b"N")
+            windows.append(bases.reverse_complement(window) if minus else window)
+        return windows
+
+    def _identity(self) -> Iterator[object]:
+        tiled = self._tiling.intervals
+        yield from (tiled.contigs, tiled.starts, tiled.ends, tiled.minus)
+        yield self._length, self._tiling.stride, self._tiling.edge
+        yield self._max_shift, self._flip_probability, self._max_n_fraction
+        for index in spread(len(self)):
+            yield self._read(np.array([index]), Draws())[0]
