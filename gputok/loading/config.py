@@ -81,9 +81,10 @@ def read_config(folder: Path, options: Json, document: Json | None) -> Config:
         # It replaces the older files, which transformers then leaves unread.
         added = _numbered_tokens(options["added_tokens_decoder"])
     else:
-        _merge_token_map(options, read_optional(folder / "special_tokens_map.json"))
+        token_map = read_optional(folder / "special_tokens_map.json")
+        _merge_token_map(options, token_map)
         own_names |= _pop_named_extras(options)
-        added = _older_added_tokens(folder, options, document)
+        added = _older_added_tokens(folder, _special_names(options, token_map), document)
     if not own_names:
         own_names = options.get("model_specific_special_tokens") or {}
     named = {key: value for key, value in options.items() if key in ROLES or _names_a_token(key, value)}
@@ -117,14 +118,26 @@ def _merge_token_map(options: Json, token_map: Json) -> None:
         if key != "extra_special_tokens":
             options[key] = special(value)
         elif isinstance(value, list):
-            options[key] = [*(options.get(key) or []), *map(special, value)]
+            options[key] = [
+                *(earlier if isinstance(earlier := options.get(key), list) else []),
+                *map(special, value),
+            ]
         else:
             options[key] = value
 
 
-def _older_added_tokens(folder: Path, options: Json, document: Json | None) -> dict[int, Json]:
-    declared = [options.get(role) for role in ROLES] + list(options.get("extra_special_tokens") or [])
-    special = {_token(value, "a special token")["content"] for value in declared if value}
+def _special_names(options: Json, token_map: Json) -> set[str]:
+    """transformers misses the tokens that only tokenizer_config.json declares, if they are objects."""
+
+    def declared(file: Json) -> list[Any]:
+        extra = file.get("extra_special_tokens")
+        return [*map(file.get, ROLES), *(extra if isinstance(extra, list) else [])]
+
+    names = {value for value in declared(options) if isinstance(value, str)}
+    return names | {_token(value, "a special token")["content"] for value in declared(token_map) if value}
+
+
+def _older_added_tokens(folder: Path, special: set[str], document: Json | None) -> dict[int, Json]:
     listed = [
         (index, added_token(content, special=content in special))
         for content, index in read_optional(folder / "added_tokens.json").items()

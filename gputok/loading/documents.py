@@ -131,15 +131,16 @@ def vocabulary(document: Json) -> dict[str, int]:
 
 
 def with_added_tokens(document: Json, tokens: Iterable[Json]) -> Json:
-    """The document after `add_tokens`: a token that is there already takes the new flags."""
+    """The document after `add_tokens`: a token that is there already takes the new flags, and stays special."""
     vocab = vocabulary(document)
     present = {token["content"]: token for token in added_tokens(document)}
     changed = False
     for token in tokens:
         content = token["content"]
-        old = present.get(content)
-        if content and (old is None or any(old.get(flag) != token[flag] for flag in TOKEN_FLAGS)):
-            flags = {flag: token[flag] for flag in TOKEN_FLAGS}
+        old = present.get(content, {})
+        flags = {flag: token[flag] for flag in TOKEN_FLAGS}
+        flags["special"] = bool(flags["special"] or old.get("special"))
+        if content and not flags.items() <= old.items():
             present[content] = {"id": vocab.setdefault(content, len(vocab)), "content": content, **flags}
             changed = True
     return document | {"added_tokens": list(present.values())} if changed else document

@@ -122,6 +122,9 @@ def esmc_tokenizer(folder: Folder) -> Source:
     cls, eos = config.required("cls_token"), config.required("eos_token")
     if "bos_token" not in config.roles:
         config = replace(config, named=config.named | {"bos_token": config.named["cls_token"]})
+    if "extra_special_tokens" not in config.options:
+        # The class passes its own default on, which hides the older name in special_tokens_map.json.
+        config = replace(config, extra=[])
     vocab = numbered([*ESM_START, ".", "-", "|", "<mask>"])
     document = _with_declared_tokens(new_document(bpe_model(vocab, config.required("unk_token"))), config)
     ends = template(vocabulary(document), [cls], [eos]) | {"pair": template(vocab, [], [])["pair"]}
@@ -153,7 +156,9 @@ def _with_declared_tokens(document: Json, config: Config) -> Json:
     missing = [token for token in config.named_tokens + config.extra if token["content"] not in present]
     named = {token["content"] for token in config.named_tokens}
     tokens = [token | {"special": True} if token["content"] in named else token for token in listed + missing]
-    return with_added_tokens(document, [added_token(**token) for token in tokens])
+    # A repeat of the same declaration is skipped, so it does not undo other flags declared in between.
+    distinct = dict.fromkeys(tuple(token.items()) for token in tokens)
+    return with_added_tokens(document, [added_token(**dict(token)) for token in distinct])
 
 
 def _source(folder: Folder, document: Json, config: Config) -> Source:

@@ -9,7 +9,7 @@ from typing import Any
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading import python_classes
 from gputok.loading.config import FORCED_CLEAN_UP, Config, with_options
-from gputok.loading.documents import TOKEN_FLAGS, Json, vocabulary
+from gputok.loading.documents import TOKEN_FLAGS, Json, added_tokens, vocabulary
 from gputok.loading.files import checked_document, source_of
 from gputok.loading.source import ROLES, Source
 
@@ -87,7 +87,12 @@ def serialized(backend: Any) -> Json:
         raise UnsupportedTokenizerError(
             f"the tokenizer has a component written in Python: {error}"
         ) from error
-    return checked_document(json.loads(text), "the tokenizer")
+    document = checked_document(json.loads(text), "the tokenizer")
+    for token in added_tokens(document):
+        # A special token that is added again as a plain one is still skipped, which the JSON does not say.
+        kept, skipped = (backend.decode([token["id"]], skip_special_tokens=skip) for skip in (False, True))
+        token["special"] |= kept != skipped
+    return document
 
 
 def _check_not_overridden(tokenizer: Any, base: type, methods: tuple[str, ...]) -> None:

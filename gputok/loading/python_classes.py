@@ -152,5 +152,9 @@ def _with_declared_tokens(
         if flags := [flag for flag in refused_flags if token.get(flag)]:
             raise UnsupportedTokenizerError(f"{class_name} is not supported with {flags[0]} on {content!r}")
     for content in config.special_contents:
-        vocab.setdefault(content, len(vocab))
+        if owners.setdefault(vocab.setdefault(content, len(vocab)), content) != content:
+            raise UnsupportedTokenizerError(
+                f"{class_name} would give the special token {content!r} the id of {owners[vocab[content]]!r}, "
+                "because the vocabulary repeats an entry or skips an id"
+            )
     return vocab, sorted(config.special_contents, key=vocab.__getitem__)
