@@ -173,6 +173,9 @@ def with_options(source: Source, options: Mapping[str, Any]) -> Source:
     clean_up = bool(options.get("clean_up_tokenization_spaces"))
     if source.document["model"].get("type") == "BPE":
         clean_up &= bool(options.get(FORCED_CLEAN_UP))
+    input_names = options.get("model_input_names") or source.model_input_names
+    if not isinstance(input_names, list | tuple):
+        raise ValueError(f"model_input_names in {CONFIG_FILE} must be a list, not {input_names!r:.60}")
     return replace(
         source,
         padding_side=checked_side("padding_side", options.get("padding_side", source.padding_side)),
@@ -181,5 +184,5 @@ def with_options(source: Source, options: Mapping[str, Any]) -> Source:
         ),
         model_max_length=checked_max_length(options.get("model_max_length", options.get("max_len"))),
         clean_up_tokenization_spaces=clean_up,
-        model_input_names=tuple(options.get("model_input_names") or source.model_input_names),
+        model_input_names=tuple(input_names),
     )

@@ -131,7 +131,7 @@ def vocabulary(document: Json) -> dict[str, int]:
 
 
 def with_added_tokens(document: Json, tokens: Iterable[Json]) -> Json:
-    """The document after `add_tokens`: a token that is there already takes the new flags, and stays special."""
+    """The document after `add_tokens`: a token that it has takes the new flags, but stays special."""
     vocab = vocabulary(document)
     present = {token["content"]: token for token in added_tokens(document)}
     changed = False

@@ -18,6 +18,7 @@ from gputok.loading.model_types import (
     TYPES_THAT_OVERRULE,
     TYPES_WITH_ANOTHER_CLASS,
 )
+from gputok.loading.presets import PRESETS
 from gputok.loading.saving import OWN_KEY, own_section, with_own_section
 from gputok.loading.source import Source
 
@@ -29,6 +30,14 @@ ALL_FILES = (*MAIN_FILES, "merges.txt", "special_tokens_map.json", "added_tokens
 def _esm_tokenizer(folder: Folder) -> Source:
     entries = [line.strip() for line in read_text(folder.file("vocab.txt")).splitlines()]
     return python_classes.esm_tokenizer(folder.name, entries, folder.config)
+
+
+def _glm2_tokenizer(folder: Folder) -> Source:
+    """The class has a fixed vocabulary, and saves it as a tokenizer.json."""
+    published = PRESETS["glm2"]().document
+    if folder.document is not None and folder.document["model"]["vocab"] != published["model"]["vocab"]:
+        raise _unknown_class(folder, "a gLM2Tokenizer whose vocabulary is not the published one")
+    return fast_classes.plain_tokenizer(replace(folder, document=folder.document or published))
 
 
 _BERT_NAMES = ("Bert", "ConvBert", "Electra", "MobileBert", "SqueezeBert")
@@ -47,7 +56,7 @@ _PUBLISHED_CLASSES: dict[str, Callable[[Folder], Source]] = {
     "HyenaDNATokenizer": lambda folder: python_classes.hyenadna_tokenizer(folder.name, folder.config),
     "CaduceusTokenizer": lambda folder: python_classes.caduceus_tokenizer(folder.name, folder.config),
     "ByteTokenizer": lambda folder: python_classes.evo_tokenizer(folder.name, folder.config),
-    "gLM2Tokenizer": fast_classes.plain_tokenizer,
+    "gLM2Tokenizer": _glm2_tokenizer,
 }
 
 

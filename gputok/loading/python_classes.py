@@ -154,7 +154,7 @@ def _with_declared_tokens(
     for content in config.special_contents:
         if owners.setdefault(vocab.setdefault(content, len(vocab)), content) != content:
             raise UnsupportedTokenizerError(
-                f"{class_name} would give the special token {content!r} the id of {owners[vocab[content]]!r}, "
+                f"{class_name} would give the token {content!r} the id of {owners[vocab[content]]!r}, "
                 "because the vocabulary repeats an entry or skips an id"
             )
     return vocab, sorted(config.special_contents, key=vocab.__getitem__)

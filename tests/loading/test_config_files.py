@@ -39,7 +39,7 @@ class RandomFolder:
             self.files["vocab"] = self.rng.choice([ESM_ENTRIES, KMER_ENTRIES, [*ESM_ENTRIES, "", "A", "MK"]])
             return self.files["vocab"]
         if self.kind == "EsmcTokenizer":
-            return ESM_ENTRIES[:31] + ["|", "<mask>"]
+            return [*ESM_ENTRIES[:31], "|", "<mask>"]
         if self.kind == "BertTokenizer" and self.maybe():
             self.files["vocab"] = [*CODONS, "a", "##c", "##A ", "", "A", "e", "."]
             return [entry.strip() for entry in self.files["vocab"]]
