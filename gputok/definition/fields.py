@@ -57,4 +57,6 @@ def flattened(component: object, children: str) -> Iterator[Node]:
 
 
 def unsupported(component: str) -> UnsupportedTokenizerError:
-    return UnsupportedTokenizerError(f"gputok cannot reproduce {component} exactly, so it refuses the tokenizer")
+    return UnsupportedTokenizerError(
+        f"gputok cannot reproduce {component} exactly, so it refuses the tokenizer"
+    )

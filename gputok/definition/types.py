@@ -174,3 +174,7 @@ class Definition:
     def vocab(self) -> dict[str, int]:
         """Every token's id, added tokens included."""
         return self.model.vocab | {token.content: token.id for token in self.added_tokens}
+
+    @cached_property
+    def largest_id(self) -> int:
+        return max(self.vocab.values(), default=0)

@@ -1,0 +1,1 @@
+"""Stage two: a `Definition` becomes the `Tables` that the kernels read."""

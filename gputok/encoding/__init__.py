@@ -1,0 +1,1 @@
+"""Stage three, on every call: texts and options become a `Batch`, through a back end."""

@@ -1,0 +1,149 @@
+"""Which characters of a text become unknown or are dropped, and what would fix that."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from gputok.compiler import unicode
+from gputok.compiler.unicode import Bools
+from gputok.definition.patterns import SPACE
+from gputok.definition.types import Definition
+from gputok.encoding.host import Host
+from gputok.kernels import tables as t
+from gputok.kernels.native.backend import NativeTokens
+from gputok.kernels.tables import Int64s, Tables
+
+FAULTS = t.UNKNOWN | t.LOST
+# Texts are examined together up to this many bytes, which bounds the memory and the calls.
+_GROUP_BYTES = 2**18
+_SAME_BASE = {"U": "T", "T": "U", "u": "t", "t": "u"}
+
+
+@dataclass
+class Audit:
+    """Whitespace is never counted. A byte that is not valid UTF-8 is spelled as `surrogateescape` does."""
+
+    unknown: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
+    # The row and position at which each of them first occurs.
+    first: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+
+class Faults(NamedTuple):
+    """Parallel arrays, in the order of the text."""
+
+    rows: Int64s
+    byte_positions: Int64s
+    character_positions: Int64s
+    points: Int64s
+    is_dropped: Bools
+
+
+def _spanned(size: int, spans: Int64s) -> Bools:
+    covered: Bools = (
+        np.bincount(spans[:, 0], minlength=size + 1) - np.bincount(spans[:, 1], minlength=size + 1)
+    ).cumsum() > 0
+    return covered[:size]
+
+
+class Auditor:
+    def __init__(self, definition: Definition, tables: Tables, host: Host) -> None:
+        self._tables, self._host = tables, host
+        self._unk_id = tables.unk_id
+        spellings = (token for token, id in definition.vocab.items() if id == tables.unk_id)
+        self._unk_spelling = next(spellings, "").encode()
+
+    def faults(self, tokens: NativeTokens, flags: int = FAULTS) -> Iterator[Faults]:
+        """Of the texts that raised `flags`, a group at a time."""
+        rows = tokens.raising(flags)
+        groups = np.cumsum(tokens.sizes()[rows]) // _GROUP_BYTES
+        for group in np.split(rows, np.flatnonzero(np.diff(groups)) + 1) if len(rows) else ():
+            yield self._examine(group, tuple(tokens.core.text_bytes(row) for row in group.tolist()))
+
+    def audit(self, tokens: NativeTokens, in_characters: Bools) -> Audit:
+        """`in_characters` says for each text whether its positions count characters or bytes."""
+        audit = Audit()
+        for faults in self.faults(tokens):
+            for counter, chosen in ((audit.unknown, ~faults.is_dropped), (audit.dropped, faults.is_dropped)):
+                counts = np.bincount(faults.points[chosen])
+                counter.update({chr(point): int(counts[point]) for point in np.flatnonzero(counts)})
+            for point, at in zip(*np.unique(faults.points, return_index=True), strict=True):
+                row = int(faults.rows[at])
+                positions = faults.character_positions if in_characters[row] else faults.byte_positions
+                audit.first.setdefault(chr(point), (row, int(positions[at])))
+        return audit
+
+    def _examine(self, rows: Int64s, texts: tuple[bytes, ...]) -> Faults:
+        counts, ids, offsets = self._host.flat_tokens(texts, offsets=True)
+        assert offsets is not None
+        # A line feed between texts keeps one's broken last character from joining the next one's first.
+        data = b"\n".join(texts)
+        sizes = np.array([len(text) + 1 for text in texts])
+        bases = np.cumsum(sizes) - sizes
+        spans = offsets.numpy() + np.repeat(bases, counts)[:, None]
+        points = unicode.points_of(data.decode(errors="surrogateescape"))
+        is_invalid = points >> 8 == unicode.INVALID_BYTE >> 8
+        widths = np.where(is_invalid, 1, 1 + np.searchsorted([0x80, 0x800, 0x10000], points, "right"))
+        starts = np.cumsum(widths) - widths
+        flags = self._flags(points, np.frombuffer(data, np.uint8)[starts], widths)
+
+        unknowns = spans[ids.numpy() == self._unk_id]
+        unknowns = unknowns[~self._is_spelled_out(data, unknowns)]
+        strangers = np.zeros(len(data) + 1, np.int64)
+        strangers[starts + 1] = flags & t.UNKNOWN != 0
+        strangers = strangers.cumsum()
+        # An unknown word is blamed on its strange letters, or on all of them if it has none.
+        has_stranger = strangers[unknowns[:, 1]] > strangers[unknowns[:, 0]]
+        unknown = _spanned(len(data), unknowns[has_stranger])[starts] & (flags & t.UNKNOWN != 0)
+        unknown |= _spanned(len(data), unknowns[~has_stranger])[starts]
+        dropped = (flags & t.LOST != 0) & ~_spanned(len(data), spans[self._may_hold_lost(ids.numpy())])[
+            starts
+        ]
+        found = np.flatnonzero((unknown | dropped) & ~unicode.members(SPACE, points))
+        text = np.searchsorted(bases, starts[found], "right") - 1
+        in_characters = found - np.searchsorted(starts, bases)[text]
+        return Faults(rows[text], starts[found] - bases[text], in_characters, points[found], dropped[found])
+
+    def _flags(self, points: Int64s, leads: np.ndarray, widths: Int64s) -> Int64s:
+        tables = self._tables
+        flags = tables.byte_entries[leads].astype(np.int64)
+        wide = np.flatnonzero(widths > 1)
+        shared = tables.range_entries[np.searchsorted(tables.range_starts, points[wide], "right") - 1, 0]
+        flags[wide] = np.where(shared == t.BYTEWISE, flags[wide], shared)
+        return flags
+
+    def _is_spelled_out(self, data: bytes, spans: Int64s) -> Bools:
+        """A text that says [UNK] has lost nothing."""
+        spelled: Bools = spans[:, 1] - spans[:, 0] == len(self._unk_spelling)
+        values = np.frombuffer(data, np.uint8)
+        for index, byte in enumerate(self._unk_spelling):
+            spelled[spelled] = values[spans[spelled, 0] + index] == byte
+        return spelled
+
+    def _may_hold_lost(self, ids: t.Int32s) -> Bools:
+        """Merges close over a dropped character, which then lies inside a token that does not hold it."""
+        if self._tables.join != t.MERGES:
+            return np.ones(len(ids), bool)
+        return ~np.isin(ids, self._tables.piece_ids[self._tables.letter_count :])
+
+    def advice(self, character: str) -> str:
+        """The setting that would fix a character, or nothing."""
+
+        def is_known(letter: str) -> bool:
+            return not self._tables.byte_entries[ord(letter)] & (FAULTS | t.SILENT)
+
+        if not (character.isascii() and character.isalpha()) or is_known(character):
+            return ""
+        if is_known(character.swapcase()):
+            letters = [letter for letter in map(chr, range(128)) if letter.isalpha() and is_known(letter)]
+            if len({letter.isupper() for letter in letters}) == 1:
+                return f'case="{"upper" if character.islower() else "lower"}"'
+            return f'translate={{"{character}": "{character.swapcase()}"}}'
+        candidates = (_SAME_BASE.get(character, "N"), "N", "X")
+        known = next((c for letter in candidates for c in (letter, letter.swapcase()) if is_known(c)), None)
+        return f'translate={{"{character}": "{known}"}}' if known else ""

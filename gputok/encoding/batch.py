@@ -1,0 +1,26 @@
+"""The result of encoding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+class Batch(dict[str, Any]):
+    """A dict of tensors that also gives them as attributes, for `model(**batch)` and `batch.input_ids`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self:
+            return self[name]
+        raise AttributeError(f"this batch has no {name!r}, only {', '.join(self)}")
+
+    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Batch:
+        """A batch with every tensor on `device`."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, list) and value and isinstance(value[0], torch.Tensor):
+                return [moved(row) for row in value]
+            return value.to(device, non_blocking=non_blocking) if isinstance(value, torch.Tensor) else value
+
+        return Batch({name: moved(value) for name, value in self.items()})

@@ -1,0 +1,126 @@
+"""Ids back to text: how each token is spelled, in tables for the native back end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gputok.compiler.rules import normalized_tokens
+from gputok.compiler.unicode import BYTE_CHARACTERS
+from gputok.definition.types import Decoder, Definition
+from gputok.kernels.native import _native
+from gputok.kernels.tables import Int64s
+
+_BYTE_OF = {character: byte for byte, character in enumerate(BYTE_CHARACTERS)}
+_SPACING = (".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re")
+_SHORT_SIZE, _LONG = 8, 255
+
+
+def clean_up(text: str, contracts: bool = False) -> str:
+    """Takes away the space before punctuation and English contractions."""
+    for ending in _SPACING:
+        if contracts and ending == "'s":
+            text = text.replace(" do not", " don't")
+        text = text.replace(" " + ending, ending.strip())
+    return text
+
+
+def _spelling(token: str, decoder: Decoder, is_first: bool, is_last: bool, plain: bool) -> bytes:
+    if decoder.kind == "ByteLevel" and all(character in _BYTE_OF for character in token):
+        return bytes(_BYTE_OF[character] for character in token)
+    space = "" if is_first or plain else " "
+    if decoder.kind == "Spaces":
+        token = space + token
+    elif decoder.kind == "BPEDecoder":
+        token = token.replace(decoder.affix, "" if is_last or plain else " ")
+    elif decoder.kind == "WordPiece":
+        token = (
+            token[len(decoder.affix) :] if not is_first and token.startswith(decoder.affix) else space + token
+        )
+        token = clean_up(token, contracts=True) if decoder.cleanup and not plain else token
+    return token.encode()
+
+
+class Spellings(NamedTuple):
+    """In the layout of kernels/native/decode.c."""
+
+    kept: NDArray[np.bool_]
+    shorts: NDArray[np.uint8]
+    text: bytes
+    bounds: Int64s
+    longest: int
+
+
+class Detokenizer:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self.tokens = {id: token for token, id in definition.model.vocab.items()}
+        self.tokens |= {token.id: token.content for token in definition.added_tokens}
+        self.special = {token.content for token in definition.added_tokens if token.special}
+        self._spellings: dict[tuple[bool, bool], Spellings] = {}
+
+    def decode(self, rows: object, skip_special: bool, plain: bool) -> list[str]:
+        if (skip_special, plain) not in self._spellings:
+            self._spellings[skip_special, plain] = self._spell(skip_special, plain)
+        return _native.decode(*_flat_ids(rows), *self._spellings[skip_special, plain])
+
+    def _spell(self, skip_special: bool, plain: bool) -> Spellings:
+        # The reference spells a normalized token in its normalized form, and then may not know it as special.
+        tokens = self.tokens | {token.id: form for form, token in normalized_tokens(self._definition).items()}
+        tokens = {
+            id: tokens[id] for id in sorted(tokens) if not (skip_special and tokens[id] in self.special)
+        }
+        size, ids = self._definition.largest_id + 1, list(tokens)
+        roles = [
+            [
+                _spelling(token, self._definition.decoder, is_first, is_last, plain)
+                for token in tokens.values()
+            ]
+            for is_last in (False, True)
+            for is_first in (False, True)
+        ]
+        sizes = np.zeros((len(roles), size + 1), np.int64)
+        sizes[:, 1:][:, ids] = [[len(spelling) for spelling in role] for role in roles]
+        kept, shorts = np.zeros(size, bool), np.zeros((size, _SHORT_SIZE), np.uint8)
+        kept[ids] = True
+        slots = (
+            inner[: _SHORT_SIZE - 1].ljust(_SHORT_SIZE - 1)
+            + bytes([len(inner) if len(inner) < _SHORT_SIZE else _LONG])
+            for inner in roles[0]
+        )
+        shorts[ids] = np.frombuffer(b"".join(slots), np.uint8).reshape(-1, _SHORT_SIZE)
+        return Spellings(kept, shorts, b"".join(map(b"".join, roles)), sizes.cumsum(), int(sizes.max()))
+
+
+def id_array(ids: object) -> NDArray[Any]:
+    array = ids.detach().cpu().numpy() if isinstance(ids, Tensor) else np.asarray(ids)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"ids must be integers, not {array.dtype}")
+    return array
+
+
+def _flat_ids(rows: object) -> tuple[Int64s, Int64s]:
+    """All ids end to end, and where each row ends. A row may be a single id, as in transformers."""
+    if isinstance(rows, Tensor | np.ndarray):
+        array = id_array(rows)
+        if array.ndim not in (1, 2):
+            raise ValueError(f"ids must be [rows, tokens], but their shape is {list(array.shape)}")
+        width = array.shape[1] if array.ndim == 2 else 1
+        return np.ascontiguousarray(array, np.int64).reshape(-1), np.arange(1, len(array) + 1) * width
+    if not isinstance(rows, Sequence) or isinstance(rows, str | bytes):
+        raise TypeError(f"ids must be a tensor, an array or a list of rows, not {type(rows).__name__}")
+    arrays = [id_array(row) for row in rows]
+    for number, array in enumerate(arrays):
+        if array.ndim > 1:
+            raise ValueError(
+                f"row {number} must be 1-D, but its shape is {list(array.shape)}; see batch_decode"
+            )
+    flat = np.concatenate(
+        [np.zeros(0), *(array.reshape(-1) for array in arrays)], dtype=np.int64, casting="unsafe"
+    )
+    return flat, np.fromiter(accumulate(array.size for array in arrays), np.int64, len(arrays))

@@ -1,0 +1,65 @@
+"""Telling users about lost characters: an error under `strict`, else one warning."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from gputok.encoding.audit import FAULTS, Auditor
+from gputok.errors import UnknownCharacterError
+from gputok.kernels import tables as t
+from gputok.kernels.native.backend import NativeTokens
+from gputok.kernels.tables import Tables
+
+_WARNED_OF = t.LOST | t.MISCASED
+
+
+def _shown(point: int) -> str:
+    is_invalid = 0xDC80 <= point <= 0xDCFF
+    return (
+        f"the byte 0x{point & 0xFF:02X}, which is not UTF-8,"
+        if is_invalid
+        else f"{chr(point)!r} (U+{point:04X})"
+    )
+
+
+class Guard:
+    def __init__(self, auditor: Auditor, tables: Tables, strict: bool) -> None:
+        self._auditor, self._tables, self.strict = auditor, tables, strict
+        # The flags to watch in bytes, and in text. After the warning, text runs at full speed again.
+        self.byte_flags = tables.possible_flags & FAULTS * strict
+        self.text_flags = self.byte_flags if strict else tables.possible_flags & _WARNED_OF
+
+    def check(
+        self, tokens: NativeTokens, texts: Sequence[object], is_pair: bool, rows: Sequence[int] | None = None
+    ) -> None:
+        """`texts` is empty for spans. `rows` numbers the texts, if they are only some of a batch."""
+        for faults in self._auditor.faults(tokens, self.text_flags):
+            worthy = faults.is_dropped | (
+                self._tables.byte_entries[np.minimum(faults.points, 128)] & t.MISCASED != 0
+            )
+            for at in np.flatnonzero(worthy | self.strict)[:1]:
+                number, point = int(faults.rows[at]), int(faults.points[at])
+                in_str = bool(texts) and isinstance(texts[number], str)
+                position = int((faults.character_positions if in_str else faults.byte_positions)[at])
+                side, row = (
+                    divmod(number, len(texts) // 2) if is_pair else (0, rows[number] if rows else number)
+                )
+                fate = "is dropped" if faults.is_dropped[at] else "becomes the unknown token"
+                fix = self._auditor.advice(chr(point))
+                message = (
+                    f"{_shown(point)} at row {row}{' of text_pair' * side}, position {position} {fate}; "
+                    + (
+                        f"load the tokenizer with {fix} to keep it"
+                        if fix
+                        else "translate= can map ASCII characters"
+                    )
+                    + ", and audit(texts) counts all such characters"
+                )
+                if self.strict:
+                    raise UnknownCharacterError(message, row, position, chr(point))
+                self.text_flags = 0
+                warnings.warn(f"{message}. This tokenizer will not warn again.", stacklevel=5)
+                return

@@ -1,0 +1,143 @@
+"""What users pass, checked and brought into the forms that back ends take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gputok.kernels.contract import Spans
+from gputok.kernels.device import upload
+from gputok.kernels.native.backend import NUMPY_TYPES
+from gputok.kernels.tables import Int64s
+
+Text = str | bytes | bytearray | memoryview
+Texts = Text | Iterable[Text]
+_SINGLE = (str, bytes, bytearray, memoryview)
+
+
+def text_tuple(texts: object, name: str) -> tuple[Any, ...]:
+    """A snapshot, which another thread cannot change. The items are not checked yet."""
+    if type(texts) is list:
+        return tuple(texts)
+    if isinstance(texts, _SINGLE):
+        return (texts,)
+    if isinstance(texts, Tensor):
+        raise TypeError(f"{name} is a tensor; pass tensors of bytes to encode_bytes")
+    if isinstance(texts, Mapping | set | frozenset) or not isinstance(texts, Iterable):
+        raise TypeError(f"{name} must be str, bytes or a list of them, not {type(texts).__name__}")
+    return tuple(texts)
+
+
+def gather_texts(text: object, text_pair: object) -> tuple[tuple[Any, ...], bool]:
+    """All first texts and then all second ones, and whether there are second ones."""
+    firsts = text_tuple(text, "text")
+    if text_pair is None:
+        if firsts and all(type(item) in (tuple, list) and len(item) == 2 for item in firsts):
+            return tuple(pair[side] for side in (0, 1) for pair in firsts), True
+        return firsts, False
+    seconds = text_tuple(text_pair, "text_pair")
+    if isinstance(text, _SINGLE) != isinstance(text_pair, _SINGLE) or len(firsts) != len(seconds):
+        raise ValueError(
+            f"text and text_pair must both be single texts or equally long lists; they hold {len(firsts)} "
+            f"and {len(seconds)}"
+        )
+    # transformers takes one empty second text for none, though not in a batch.
+    if isinstance(text_pair, _SINGLE) and not text_pair:
+        return firsts, False
+    return firsts + seconds, True
+
+
+def name_text(index: int, count: int, is_pair: bool) -> str:
+    return f"text_pair[{index - count // 2}]" if is_pair and index >= count // 2 else f"text[{index}]"
+
+
+def immutable_texts(texts: tuple[Any, ...], is_pair: bool = False) -> tuple[str | bytes, ...]:
+    for index, text in enumerate(texts):
+        if not isinstance(text, _SINGLE):
+            raise TypeError(
+                f"{name_text(index, len(texts), is_pair)} (index {index % (len(texts) // (1 + is_pair))}) is "
+                f"{type(text).__name__}; every text must be str or bytes"
+            ) from None
+    return tuple(text if isinstance(text, str | bytes) else bytes(text) for text in texts)
+
+
+def to_bytes(texts: Texts) -> tuple[Tensor, Tensor]:
+    """UTF-8 as uint8 [B, L], padded with zeros, and the int64 lengths [B]. Works as a `collate_fn`."""
+    rows = [
+        text.encode() if isinstance(text, str) else text
+        for text in immutable_texts(text_tuple(texts, "texts"))
+    ]
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    width = int(lengths.max(initial=0))
+    data = np.frombuffer(bytearray().join([row.ljust(width, b"\0") for row in rows]), np.uint8)
+    return torch.from_numpy(data.reshape(len(rows), width)), torch.from_numpy(lengths)
+
+
+def _tensor(value: object, name: str) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        # DLPack shares read-only arrays too, such as a memory-mapped genome.
+        return torch.from_dlpack(np.ascontiguousarray(value))  # type: ignore[attr-defined]
+    if name != "data" and isinstance(value, list | tuple):
+        return torch.tensor(value, dtype=None if value else torch.int64)
+    raise TypeError(
+        f"{name} must be a tensor or an array, not {type(value).__name__}; gputok.to_bytes makes them"
+    )
+
+
+def _integers(value: object, name: str, count: int | None) -> Tensor:
+    tensor = _tensor(value, name)
+    if tensor.dtype not in NUMPY_TYPES:
+        raise TypeError(f"{name} must hold integers, not {tensor.dtype}")
+    if tensor.dim() != 1 or count not in (None, tensor.shape[0]):
+        expected = "1-D" if count is None else f"[{count}]"
+        raise ValueError(
+            f"{name} must be {expected}, one number a text, but its shape is {list(tensor.shape)}"
+        )
+    return (tensor if tensor.dtype is torch.int64 else tensor.long()).contiguous()
+
+
+def _require_within(values: Int64s, limits: Int64s | int, name: str, meaning: str) -> None:
+    outside = (values < 0) | (values > limits)
+    if outside.any():
+        row = int(outside.argmax())
+        limit = limits if isinstance(limits, int) else limits[row]
+        raise ValueError(
+            f"{name}[{row}] is {values[row]}, out of range: it must be from 0 to {limit}, {meaning}"
+        )
+
+
+def checked_spans(data: object, lengths: object, starts: object) -> Spans:
+    """Spans with every tensor beside the data. Numbers on the host are checked; a GPU clamps its own."""
+    data = _tensor(data, "data")
+    if data.dtype is not torch.uint8:
+        raise TypeError(f"data must be a uint8 tensor of bytes, not {data.dtype}; gputok.to_bytes makes one")
+    if data.dim() != (2 if starts is None else 1):
+        raise ValueError(
+            f"data must be 2-D [texts, bytes], or 1-D together with starts; its shape is {list(data.shape)}"
+        )
+    lengths = _integers(lengths, "lengths", data.shape[0] if starts is None else None)
+    count, longest, device = lengths.shape[0], data.shape[-1], data.device
+    capacity = count * longest
+    begins = None if starts is None else _integers(starts, "starts", count)
+    if data.is_cpu:
+        lengths, begins = lengths.cpu(), None if begins is None else begins.cpu()
+    limits: Int64s | int = longest
+    if begins is not None and begins.is_cpu:
+        _require_within(begins.numpy(), longest, "starts", "the size of data")
+        limits = longest - begins.numpy()
+        begins = begins if data.is_cpu else upload(begins.numpy(), device)
+    if lengths.is_cpu:
+        sizes = lengths.numpy()
+        _require_within(sizes, limits, "lengths", "which is where its bytes end")
+        if begins is not None:
+            longest = int(sizes.max(initial=0))
+        capacity, lengths = int(sizes.sum()), lengths if data.is_cpu else upload(sizes, device)
+    if lengths.device != device or (begins is not None and begins.device != device):
+        raise ValueError(f"data is on {device}; put lengths and starts there too, or on the host")
+    return Spans(data.contiguous().view(-1), begins, lengths, longest, capacity)

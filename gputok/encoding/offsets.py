@@ -1,0 +1,90 @@
+"""From the byte spans that kernels give to the offsets that users expect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gputok.compiler.unicode import BYTE_CHARACTERS, contains
+from gputok.definition.patterns import SPACE
+from gputok.definition.types import Definition
+from gputok.encoding.outputs import place_plain
+from gputok.encoding.planning import row_lengths
+from gputok.kernels import contract as c
+from gputok.kernels.contract import Channel, Layout, Tokens
+from gputok.kernels.device import upload, upload_for_good
+
+
+def _leading_spaces(token: str) -> int:
+    return len(
+        list(takewhile(lambda letter: letter == BYTE_CHARACTERS[32] or contains(SPACE, letter), token))
+    )
+
+
+class OffsetFinder:
+    def __init__(self, definition: Definition) -> None:
+        self._keeps_prefix_space = definition.post_processor.keeps_prefix_space
+        self._spaces = np.zeros((0, 2), np.int64)
+        self._spaces_on: dict[torch.device, Tensor] = {}
+        if definition.post_processor.trim_offsets:
+            template_ids = (id for id, _ in definition.post_processor.single.fixed)
+            self._spaces = np.zeros((max(definition.largest_id, *template_ids, 0) + 1, 2), np.int64)
+            for token, id in definition.vocab.items():
+                self._spaces[id] = _leading_spaces(token), _leading_spaces(token[::-1])
+
+    def find(self, tokens: Tokens, layout: Layout, ids: Tensor, texts: Sequence[str | bytes]) -> Tensor:
+        """Offsets into a str count characters; all others count bytes."""
+        offsets = place_plain(tokens, layout, c.OFFSETS)
+        wide = {
+            number: text for number, text in enumerate(texts) if isinstance(text, str) and not text.isascii()
+        }
+        if not wide and not self._spaces.any():
+            return offsets
+        fixed = layout.before + layout.between + layout.after
+        sides = tokens.place(layout, Channel(c.CONSTANT, (*[0] * fixed, 1, 2, 0), torch.int64), False)[0]
+        numbers = _text_numbers(layout, sides)
+        if wide:
+            offsets = _in_characters(offsets, numbers, wide, len(texts))
+        if self._spaces.any():
+            offsets = self._trimmed(offsets, ids, sides, place_plain(tokens, layout, c.POSITIONS))
+        return offsets
+
+    def _trimmed(self, offsets: Tensor, ids: Tensor, sides: Tensor, positions: Tensor) -> Tensor:
+        """Without the spaces that a token begins and ends with, as ByteLevel and Roberta trim them."""
+        if ids.device not in self._spaces_on:
+            self._spaces_on[ids.device] = upload_for_good(self._spaces, ids.device)
+        leading, trailing = self._spaces_on[ids.device][ids.long() * (sides > 0)].unbind(-1)
+        begin, end = offsets.unbind(-1)
+        if self._keeps_prefix_space:
+            is_first = (sides != sides.roll(1, -1)) | (positions == 0) | (begin == 0)
+            leading = leading.masked_fill(is_first & (leading == 1), 0)
+        begin = (begin + leading).minimum(end)
+        return torch.stack([begin, (end - trailing).maximum(begin).where(end >= trailing, end)], -1)
+
+
+def _text_numbers(layout: Layout, sides: Tensor) -> Tensor:
+    """The text that each cell is from."""
+    if layout.plan is None:
+        return torch.arange(layout.rows, device=sides.device)[:, None]
+    texts = layout.plan[:, [c.FIRST_TEXT, c.SECOND_TEXT]]
+    texts = np.repeat(texts, row_lengths(layout.plan), axis=0)[None] if layout.packed else texts[:, None]
+    first, second = upload(texts, sides.device).unbind(-1)
+    return second.where(sides == 2, first)
+
+
+def _in_characters(offsets: Tensor, numbers: Tensor, wide: dict[int, str], count: int) -> Tensor:
+    encoded = [text.encode() for text in wide.values()]
+    sizes = np.array([len(data) for data in encoded])
+    bases = np.full(count, -1)
+    bases[list(wide)] = np.cumsum(sizes) - sizes
+    is_lead = np.frombuffer(b"".join(encoded), np.uint8) >> 6 != 2
+    characters_before = upload(np.append(0, np.cumsum(is_lead)), offsets.device)
+    base = upload(bases, offsets.device)[numbers][..., None]
+    is_wide = base >= 0
+    return (characters_before[(base + offsets) * is_wide] - characters_before[base * is_wide]).where(
+        is_wide, offsets
+    )

@@ -1,0 +1,86 @@
+"""Placed tokens become the entries of a `Batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gputok.encoding.batch import Batch
+from gputok.encoding.options import Request
+from gputok.encoding.planning import row_lengths
+from gputok.kernels import contract as c
+from gputok.kernels.contract import Channel, Layout, Tokens
+from gputok.kernels.device import download, upload
+
+
+class NoTokens:
+    """An empty batch, on any device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def extremes(self) -> tuple[int, int]:
+        return 0, 0
+
+    def counts(self) -> Any:
+        return np.zeros(0, np.int64)
+
+    def place(self, layout: Layout, channel: Channel, mask: bool) -> tuple[Tensor, Tensor | None]:
+        out = torch.empty(c.output_shape(layout, channel), dtype=channel.dtype, device=self._device)
+        return out, torch.empty_like(out) if mask else None
+
+
+def place_plain(tokens: Tokens, layout: Layout, kind: int, dtype: torch.dtype = torch.int64) -> Tensor:
+    """A channel in which fixed tokens and padding are zero."""
+    values = (0,) * (layout.before + layout.between + layout.after + 3)
+    return tokens.place(layout, Channel(kind, values, dtype), False)[0]
+
+
+def assemble(
+    request: Request, tokens: Tokens, layout: Layout, find_offsets: Callable[[Tensor], Tensor]
+) -> Batch:
+    ids, mask = tokens.place(layout, request.ids, request.mask)
+    batch = Batch(input_ids=ids)
+    if mask is not None:
+        batch["attention_mask"] = mask
+    for name, channel in request.extras:
+        batch[name] = tokens.place(layout, channel, False)[0]
+    if request.offsets:
+        batch["offset_mapping"] = find_offsets(ids)
+    if layout.plan is None:
+        if request.lengths:
+            batch["length"] = torch.full((layout.rows,), layout.width, device=ids.device)
+        return batch
+
+    lengths = row_lengths(layout.plan)
+    if request.shape == "ragged":
+        batch = Batch({name: list(flat[0].split(lengths.tolist())) for name, flat in batch.items()})
+    elif request.shape == "packed":
+        if layout.width >= 2**31:
+            raise ValueError("a packed batch must hold fewer than 2**31 tokens, as cu_seq_lens_q is int32")
+        batch["position_ids"] = place_plain(tokens, layout, c.POSITIONS)
+        bounds = upload(np.append(0, layout.plan[:, c.ROW_END]).astype(np.int32), ids.device)
+        longest = int(lengths.max(initial=0))
+        batch.update(cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, max_length_q=longest, max_length_k=longest)
+    if request.lengths:
+        batch["length"] = upload(
+            lengths if layout.packed else np.full_like(lengths, layout.width), ids.device
+        )
+    if request.overflow:
+        batch["overflow_to_sample_mapping"] = upload(layout.plan[:, c.FIRST_TEXT].copy(), ids.device)
+    return batch
+
+
+def converted(batch: Batch, convert: Callable[[Tensor], Any]) -> Batch:
+    def apply(value: Any) -> Any:
+        return [convert(row) for row in value] if isinstance(value, list) else convert(value)
+
+    return Batch({name: value if isinstance(value, int) else apply(value) for name, value in batch.items()})
+
+
+def as_numpy(batch: Batch) -> Batch:
+    return converted(batch, download)

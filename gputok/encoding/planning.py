@@ -1,0 +1,149 @@
+"""What goes where: truncation, windows, padding and packing, as arithmetic on the token counts."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+
+from gputok.encoding.options import Request
+from gputok.kernels import contract as c
+from gputok.kernels.contract import Layout, Tokens
+from gputok.kernels.tables import Int64s
+
+# Outputs below this many cells are never questioned.
+_MANY_CELLS = 2**28
+_LEAST_FILL = 0.1
+
+
+def plan_layout(request: Request, tokens: Tokens, texts: int) -> Layout:
+    """Asks `tokens` at most one question, except before an output of gigabytes."""
+    template, plan, rows = request.template, None, texts
+    if not request.needs_counts:
+        width = request.width
+    elif request.is_pair or request.overflow or request.shape in ("ragged", "packed"):
+        plan = _plan(request, tokens.counts())
+        rows, lengths = len(plan), row_lengths(plan)
+        if request.shape in ("ragged", "packed"):
+            width = int(lengths.sum())
+        else:
+            width = _width(request, int(lengths.min()), int(lengths.max())) if rows else request.width
+    elif not texts:
+        width = request.width
+    else:
+        fewest, most = tokens.extremes()
+        if most > request.budget:
+            _require_cuttable(request)
+            fewest, most = min(fewest, request.budget), request.budget
+        width = _width(request, request.fixed + fewest, request.fixed + most)
+    packed = request.shape in ("ragged", "packed")
+    if not packed and request.shape == "longest" and rows * width > _MANY_CELLS:
+        used = plan[-1, c.ROW_END] if plan is not None else np.minimum(tokens.counts(), width).sum()
+        _require_mostly_tokens(rows, width, int(used) + rows * request.fixed)
+    sizes = (len(template.before), len(template.between), len(template.after))
+    return Layout(
+        rows, width, request.budget, request.keep_tail, request.pad_left and not packed, *sizes, plan, packed
+    )
+
+
+def row_lengths(plan: Int64s) -> Int64s:
+    return np.diff(plan[:, c.ROW_END], prepend=0)
+
+
+def require_host_memory(layout: Layout, bytes_per_cell: int) -> None:
+    """The system would grant the memory, and then kill the process for touching it."""
+    cells = layout.width if layout.packed else layout.rows * layout.width
+    if cells > _MANY_CELLS and cells * bytes_per_cell > os.sysconf("SC_PHYS_PAGES") * os.sysconf(
+        "SC_PAGE_SIZE"
+    ):
+        raise ValueError(
+            f"this batch would take {cells * bytes_per_cell / 2**30:,.0f} GiB, more than the machine has; pass "
+            "fewer texts, a smaller max_length, a narrower dtype or packed=True, or use Loader's max_tokens"
+        )
+
+
+def _require_mostly_tokens(rows: int, width: int, used: int) -> None:
+    if used < _LEAST_FILL * rows * width:
+        raise ValueError(
+            f"padding {rows:,} rows to the longest, of {width:,} tokens, would make {rows * width:,} cells, "
+            "nearly all of them padding; pass packed=True or truncation, or use Loader's max_tokens"
+        )
+
+
+def _width(request: Request, shortest: int, longest: int) -> int:
+    width = (
+        request.width if request.shape == "max_length" else -(-longest // request.multiple) * request.multiple
+    )
+    if longest > width:
+        raise ValueError(
+            f"a row has {longest} tokens, more than max_length; pass truncation=True or a larger one"
+        )
+    if shortest < width and not request.can_pad:
+        raise ValueError(
+            "these rows need padding, and the tokenizer has no pad token; load it with pad_token=..., "
+            "or pass padding=False or packed=True"
+        )
+    return width
+
+
+def _require_cuttable(request: Request) -> None:
+    if request.strategy == "only_second" and request.budget:
+        raise ValueError(
+            "a text is too long, and truncation='only_second' cuts only pairs; pass truncation=True"
+        )
+
+
+def _plan(request: Request, counts: Int64s) -> Int64s:
+    if request.is_pair:
+        plan = _pair_plan(request, counts)
+    else:
+        if (counts > request.budget).any():
+            _require_cuttable(request)
+        plan = _single_plan(request, counts)
+    plan[:, c.ROW_END] = np.cumsum(request.fixed + plan[:, c.FIRST_KEEP] + plan[:, c.SECOND_KEEP])
+    return plan
+
+
+def _single_plan(request: Request, counts: Int64s) -> Int64s:
+    texts = np.arange(len(counts))
+    passed = np.zeros_like(texts)
+    if request.overflow:
+        step = request.budget - request.stride
+        windows = 1 - np.minimum(request.budget - counts, 0) // step
+        texts, counts = np.repeat(texts, windows), np.repeat(counts, windows)
+        passed = (np.arange(len(texts)) - np.repeat(np.cumsum(windows) - windows, windows)) * step
+    plan = np.zeros((len(texts), c.PLAN_COLUMNS), np.int64)
+    plan[:, c.FIRST_TEXT] = texts
+    plan[:, c.FIRST_KEEP] = np.minimum(counts - passed, request.budget)
+    plan[:, c.FIRST_SKIP] = counts - passed - plan[:, c.FIRST_KEEP] if request.keep_tail else passed
+    return plan
+
+
+def _pair_plan(request: Request, counts: Int64s) -> Int64s:
+    """The second texts follow all the first ones."""
+    rows = len(counts) // 2
+    sides = counts.reshape(2, rows)
+    columns = [c.FIRST_TEXT, c.SECOND_TEXT][:: -1 if request.template.second_text_leads else 1]
+    plan = np.zeros((rows, c.PLAN_COLUMNS), np.int64)
+    for side, (column, kept) in enumerate(zip(columns, _kept_of_pairs(request, *sides), strict=True)):
+        plan[:, column] = side * rows + np.arange(rows)
+        plan[:, column + c.FIRST_SKIP] = (sides[side] - kept) * request.keep_tail
+        plan[:, column + c.FIRST_KEEP] = kept
+    return plan
+
+
+def _kept_of_pairs(request: Request, first: Int64s, second: Int64s) -> tuple[Int64s, Int64s]:
+    budget = request.budget
+    if request.strategy in (None, "longest_first") or not budget:
+        # A text keeps its half of the budget, and whatever the other leaves of its own.
+        odd_to_first = (first > second) | request.favors_first
+        kept = np.minimum(first, np.maximum(budget - second, (budget + odd_to_first) // 2))
+        return kept, np.minimum(second, budget - kept)
+    excess = np.maximum(first + second - budget, 0)
+    cut = first if request.strategy == "only_first" else second
+    for row in np.flatnonzero((excess > 0) & (excess >= cut))[:1]:
+        raise ValueError(
+            f"pair {row} is {excess[row]} tokens too long, and truncation={request.strategy!r} would leave "
+            "nothing of that text; pass a larger max_length or truncation='longest_first'"
+        )
+    return (first - excess, second) if request.strategy == "only_first" else (first, second - excess)

@@ -1,0 +1,1 @@
+"""The CPU back end: a C extension with a vector loop for each instruction set."""

@@ -1,0 +1,67 @@
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputok.kernels import tables
+from gputok.kernels.contract import Layout
+
+def available_isas() -> list[str]:
+    """The instruction sets that this CPU has, best first."""
+
+def decode(
+    ids: NDArray[np.int64],
+    row_ends: NDArray[np.int64],
+    kept: NDArray[np.bool_],
+    shorts: NDArray[np.uint8],
+    spellings: bytes,
+    bounds: NDArray[np.int64],
+    longest_spelling: int,
+    /,
+) -> list[str]: ...
+
+@final
+class Block:
+    """Pooled memory, which goes back to the pool when the last view of it dies."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+@final
+class Tokens:
+    count: int
+    byte_count: int
+    scanned: int  # how many texts are not one id a byte
+    flags: int  # the watched flags that any text raised
+    def extremes(self) -> tuple[int, int]: ...
+    def describe(self) -> Block:
+        """int64 [3, count]: each text's number of tokens, raised flags and number of bytes."""
+
+    def text_bytes(self, index: int, /) -> bytes: ...
+    def rescan(self, index: int, symbols: NDArray[np.int32], spans: NDArray[np.int64], /) -> None:
+        """Join these symbols in place of the ones that scan found for a text."""
+
+    def gather(self, header: NDArray[Any], out: NDArray[np.uint8], /) -> None:
+        """Copy the texts end to end. `header` gets int64 [3, count]: lengths, starts and zeros."""
+
+    def place(
+        self, layout: Layout, kind: int, values: tuple[int, ...], item_size: int, mask: bool, /
+    ) -> tuple[Block, Block | None]: ...
+
+@final
+class Tables:
+    def __new__(cls, tables: tables.Tables, isa: str, /) -> Tables: ...
+    def tokenize_texts(
+        self, texts: tuple[object, ...], watch: int, offsets: bool, survey: bool, threads: int, /
+    ) -> Tokens: ...
+    def tokenize_spans(
+        self,
+        data: NDArray[np.uint8],
+        starts: NDArray[np.int64] | None,
+        lengths: NDArray[np.int64],
+        longest: int,
+        watch: int,
+        offsets: bool,
+        survey: bool,
+        threads: int,
+        /,
+    ) -> Tokens: ...

@@ -1,0 +1,33 @@
+/* What the files that speak to Python share. The functions trust the package's own tables and plans to be
+ * consistent, and check everything that comes from a user. */
+#ifndef GPUTOK_BINDING_H
+#define GPUTOK_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "stages.h"
+
+/* Below this many bytes or cells, handing the GIL over would cost more than the work. */
+#define SMALL_WORK 4096
+
+#define AS_VIEW_FIELD(type, name) Py_buffer name;
+typedef struct {
+    PyObject_HEAD
+    Tables tables;
+    const Isa *isa;
+    struct { TABLE_ARRAYS(AS_VIEW_FIELD) } views;
+} TablesObject;
+
+extern PyType_Spec tokens_spec;
+extern PyTypeObject *tokens_type;
+
+PyObject *tokenize_texts(TablesObject *self, PyObject *args);
+PyObject *tokenize_spans(TablesObject *self, PyObject *args);
+PyObject *decode(PyObject *module, PyObject *args);
+
+/* A Python object that exposes a pooled buffer, and returns it when the last view of it dies. */
+PyObject *new_block(size_t size, void **memory);
+void free_instance(PyObject *self);
+
+#endif

@@ -1,0 +1,63 @@
+/* AVX-512 with VBMI: 64 bytes a vector, and one permute looks up all 128 entries of a map. */
+#include "stages.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512vl,avx512vbmi,bmi,bmi2")))
+#define LANES 64
+typedef __m512i Bytes;
+typedef __m512i Set;
+typedef struct { __m512i low, high; } Map;
+
+TARGET INLINE Bytes load_bytes(const uint8_t *bytes) { return _mm512_loadu_si512(bytes); }
+
+TARGET INLINE Set load_set(const ByteSet *set) {
+    return _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)set->rows));
+}
+
+TARGET INLINE size_t first_outside(Set set, Bytes bytes) {
+    const __m512i bits = _mm512_set1_epi64((int64_t)0x8040201008040201u);
+    __m512i high = _mm512_and_si512(_mm512_srli_epi16(bytes, 4), _mm512_set1_epi8(7));
+    /* A shuffle gives zero for a byte above 127, which is in no set. */
+    return _tzcnt_u64(_mm512_testn_epi8_mask(_mm512_shuffle_epi8(set, bytes), _mm512_shuffle_epi8(bits, high)));
+}
+
+TARGET INLINE Map load_map(const ByteMap *map) {
+    return (Map){load_bytes(map->narrow), load_bytes(map->narrow + 64)};
+}
+
+TARGET INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
+    return _mm512_permutex2var_epi8(map->low, bytes, map->high);
+}
+
+TARGET INLINE void store_widened(void *out, Bytes values, int item_size) {
+    __m512i *vectors = out;
+    if (item_size == 1) {
+        _mm512_storeu_si512(vectors, values);
+    } else if (item_size == 2) {
+        _mm512_storeu_si512(vectors, _mm512_cvtepu8_epi16(_mm512_castsi512_si256(values)));
+        _mm512_storeu_si512(vectors + 1, _mm512_cvtepu8_epi16(_mm512_extracti64x4_epi64(values, 1)));
+    } else {
+        __m128i quarters[4] = {_mm512_castsi512_si128(values), _mm512_extracti32x4_epi32(values, 1),
+                               _mm512_extracti32x4_epi32(values, 2), _mm512_extracti32x4_epi32(values, 3)};
+        for (int quarter = 0; quarter < 4; quarter++) {
+            __m128i part = quarters[quarter];
+            if (item_size == 4) {
+                _mm512_storeu_si512(vectors++, _mm512_cvtepu8_epi32(part));
+            } else {
+                _mm512_storeu_si512(vectors++, _mm512_cvtepu8_epi64(part));
+                _mm512_storeu_si512(vectors++, _mm512_cvtepu8_epi64(_mm_srli_si128(part, 8)));
+            }
+        }
+    }
+}
+
+#include "loops.h"
+
+static bool available(void) {
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("bmi2");
+}
+const Isa isa_avx512 = {"avx512", available, all_in_set, map_prefix, place_range};
+#endif

@@ -1,0 +1,22 @@
+/* Plain C: a "vector" is one byte. */
+#include "stages.h"
+
+#define TARGET
+#define LANES 1
+typedef uint8_t Bytes;
+typedef const ByteSet *Set;
+typedef const uint8_t *Map;
+
+INLINE Bytes load_bytes(const uint8_t *bytes) { return *bytes; }
+INLINE Set load_set(const ByteSet *set) { return set; }
+INLINE size_t first_outside(Set set, Bytes byte) { return in_set(set, byte); }
+INLINE Map load_map(const ByteMap *map) { return map->narrow; }
+INLINE Bytes map_bytes(const Map *map, Bytes byte) { return (*map)[byte & 127]; }
+
+INLINE void store_item(void *out, int64_t index, int64_t value, int item_size);
+INLINE void store_widened(void *out, Bytes value, int item_size) { store_item(out, 0, value, item_size); }
+
+#include "loops.h"
+
+static bool available(void) { return true; }
+const Isa isa_scalar = {"scalar", available, all_in_set, map_prefix, place_range};

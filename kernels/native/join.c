@@ -1,0 +1,189 @@
+/* join: symbols to ids. Gaps are cut into frames, frames into words, and words into tokens. */
+#include "stages.h"
+
+typedef struct {
+    const Tables *tables;
+    int32_t *letters;
+    Span *spans;
+    uint8_t *marks;
+    Stream ids;
+    int32_t raised;
+} Joiner;
+
+INLINE void emit(Joiner *joiner, int32_t id, size_t begin, size_t end) {
+    if (joiner->spans)
+        joiner->ids.spans[joiner->ids.count] = (Span){joiner->spans[begin].begin, joiner->spans[end - 1].end};
+    joiner->ids.values[joiner->ids.count++] = id;
+}
+
+static void emit_unknown(Joiner *joiner, size_t begin, size_t end, bool follows_unknown) {
+    if (joiner->tables->unk_id < 0) return;
+    joiner->raised = UNKNOWN;
+    if (!follows_unknown || !joiner->tables->fuse_unk) emit(joiner, joiner->tables->unk_id, begin, end);
+    else if (joiner->spans) joiner->ids.spans[joiner->ids.count - 1].end = joiner->spans[end - 1].end;
+}
+
+/* Ids for as many k-mers as the jump table settles alone, each `stride` letters after the last. With the
+ * depth a constant and no position waiting for a load, this runs at several times the general speed. */
+INLINE size_t emit_kmers_of_depth(Joiner *joiner, size_t at, size_t end, size_t stride, int depth, int bits) {
+    const int64_t *jumps = joiner->tables->jumps;
+    const int32_t *letters = joiner->letters;
+    int32_t *out = joiner->ids.values + joiner->ids.count;
+    for (; at + depth <= end; at += stride) {
+        uint32_t code = 0, all = 0;
+        for (int i = depth - 1; i >= 0; i--) {
+            code = (code << bits) + (uint32_t)letters[at + i];
+            all |= (uint32_t)letters[at + i];
+        }
+        if (all >> bits) break;
+        int64_t jump = jumps[code];
+        if ((jump & ~(int64_t)0xFFFFFF00) != depth) break;
+        *out++ = (int32_t)(jump >> 8) - 1;
+    }
+    joiner->ids.count = (size_t)(out - joiner->ids.values);
+    return at;
+}
+
+INLINE size_t emit_kmers(Joiner *joiner, size_t at, size_t end, size_t stride) {
+    int depth = joiner->tables->jump_depth, bits = joiner->tables->jump_bits;
+    if (joiner->spans) return at;
+    if (bits == 2 && depth == 6) return emit_kmers_of_depth(joiner, at, end, stride, 6, 2);
+    return emit_kmers_of_depth(joiner, at, end, stride, depth, bits);
+}
+
+static void join_greedily(Joiner *joiner, size_t at, size_t end) {
+    size_t unknown_end = SIZE_MAX;
+    while ((at = emit_kmers(joiner, at, end, (size_t)joiner->tables->jump_depth)) < end) {
+        Match match = longest_match(joiner->tables, 0, joiner->letters + at, end - at);
+        if (match.value >= 0) {
+            emit(joiner, match.value, at, at + match.length);
+            at += match.length;
+        } else {
+            emit_unknown(joiner, at, at + 1, at == unknown_end);
+            unknown_end = ++at;
+        }
+    }
+}
+
+static void join_word_pieces(Joiner *joiner, size_t begin, size_t end) {
+    const Tables *tables = joiner->tables;
+    size_t count = joiner->ids.count, at = begin;
+    int32_t root = end - begin > (size_t)tables->longest_word ? -1 : 0;
+    for (; at < end && root >= 0; root = tables->second_root) {
+        Match match = longest_match(tables, root, joiner->letters + at, end - at);
+        if (match.value < 0) break;
+        emit(joiner, match.value, at, at + match.length);
+        at += match.length;
+    }
+    if (at == end) return;
+    joiner->ids.count = count;
+    emit_unknown(joiner, begin, end, false);
+}
+
+/* Closes the gaps that dropped letters leave. The compiler refuses this where frames share letters. */
+static size_t remove_dropped(Joiner *joiner, size_t begin, size_t end) {
+    size_t kept = begin;
+    for (size_t at = begin; at < end; at++) {
+        if (joiner->tables->traits[joiner->letters[at]] & DROPPED) continue;
+        if (joiner->spans) joiner->spans[kept] = joiner->spans[at];
+        joiner->letters[kept++] = joiner->letters[at];
+    }
+    return kept;
+}
+
+static void join_by_merges(Joiner *joiner, size_t at, size_t end) {
+    const Tables *tables = joiner->tables;
+    if (tables->unk_id < 0) end = remove_dropped(joiner, at, end);
+    size_t unknown_end = SIZE_MAX;
+    while (at < end) {
+        int32_t *pieces = joiner->ids.values + joiner->ids.count;
+        size_t count = merge_letters(tables, joiner->letters + at, end - at, joiner->marks, pieces);
+        for (size_t i = 0; i < count; i++) {
+            size_t begin = at;
+            at += tables->pieces[pieces[i]].length;
+            emit(joiner, tables->piece_ids[pieces[i]], begin, at);
+        }
+        if (at == end) break;
+        emit_unknown(joiner, at, at + 1, at == unknown_end);
+        unknown_end = ++at;
+    }
+}
+
+static void join_word(Joiner *joiner, size_t begin, size_t end) {
+    const Tables *tables = joiner->tables;
+    if (tables->join == WORDS) {
+        join_word_pieces(joiner, begin, end);
+        return;
+    }
+    if (tables->second_root >= 0) {
+        Match whole = longest_match(tables, tables->second_root, joiner->letters + begin, end - begin);
+        if ((size_t)whole.length == end - begin) {
+            emit(joiner, whole.value, begin, end);
+            return;
+        }
+    }
+    (tables->join == GREEDY ? join_greedily : join_by_merges)(joiner, begin, end);
+}
+
+/* The first position from `at` whose symbol is `bound` or more. */
+static size_t skip_below(const int32_t *symbols, size_t at, size_t end, int32_t bound) {
+    enum { BLOCK = 32 };
+    for (; at + BLOCK <= end; at += BLOCK) {
+        /* Written without a branch, so that the compiler makes vector code of it. */
+        int32_t signs = 0;
+        for (int i = 0; i < BLOCK; i++) signs |= bound - 1 - symbols[at + i];
+        if (signs < 0) break;
+    }
+    while (at < end && symbols[at] < bound) at++;
+    return at;
+}
+
+static void join_words(Joiner *joiner, size_t at, size_t end) {
+    const Tables *tables = joiner->tables;
+    const int32_t *symbols = joiner->letters;
+    while (at < end) {
+        size_t begin = at++;
+        if (symbols[begin] >= tables->letter_count) {
+            emit(joiner, symbols[begin] - tables->letter_count, begin, at);
+            continue;
+        }
+        if (tables->traits[symbols[begin]] & SEPARATOR) continue;
+        for (; at < end; at++) {
+            if (symbols[at - 1] < tables->plain_letters && symbols[at] < tables->plain_letters)
+                at = skip_below(symbols, at, end, tables->plain_letters) - 1;
+            int32_t left = tables->traits[symbols[at - 1]];
+            int32_t right = tables->traits[LESSER(symbols[at], tables->letter_count)];
+            if (left & BREAK_AFTER || right & BREAK_BEFORE || (left ^ right) >> GROUP_SHIFT) break;
+        }
+        join_word(joiner, begin, at);
+    }
+}
+
+static void join_frames(Joiner *joiner, size_t begin, size_t end) {
+    const Tables *tables = joiner->tables;
+    size_t size = (size_t)tables->frame_size, stride = (size_t)tables->frame_stride, at = begin;
+    bool jumps_settle_frames = tables->join == WORDS && tables->jump_depth == tables->frame_size &&
+                               tables->plain_letters >> tables->jump_bits && size <= (size_t)tables->longest_word;
+    for (;; at += stride) {
+        if (jumps_settle_frames) at = emit_kmers(joiner, at, end, stride);
+        if (at + size > end) break;
+        join_words(joiner, at, at + size);
+    }
+    size_t covered = at == begin ? begin : at - stride + size;
+    if (tables->frame_tail == TAIL_WORD) join_words(joiner, covered, end);
+    if (tables->frame_tail == TAIL_LETTERS)
+        for (; covered < end; covered++) join_words(joiner, covered, covered + 1);
+}
+
+int32_t join(const Tables *tables, Stream *symbols, uint8_t *marks, Stream *ids) {
+    Joiner joiner = {tables, symbols->values, symbols->spans, marks, {ids->values, ids->spans, 0}, 0};
+    if (!tables->frame_size) join_words(&joiner, 0, symbols->count);
+    else for (size_t at = 0; at < symbols->count; at++) {
+        size_t begin = at;
+        at = skip_below(symbols->values, at, symbols->count, tables->letter_count);
+        join_frames(&joiner, begin, at);
+        if (at < symbols->count) join_words(&joiner, at, at + 1);
+    }
+    ids->count = joiner.ids.count;
+    return joiner.raised;
+}

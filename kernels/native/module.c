@@ -1,0 +1,157 @@
+/* The extension module, its compiled tables and its pooled output blocks. _native.pyi describes them. */
+#include "binding.h"
+
+#include <string.h>
+
+PyTypeObject *tokens_type;
+static PyTypeObject *block_type;
+
+/* Best first. */
+static const Isa *const instruction_sets[] = {
+#ifdef __x86_64__
+    &isa_avx512, &isa_avx2,
+#endif
+#ifdef __aarch64__
+    &isa_neon,
+#endif
+    &isa_scalar, NULL};
+
+void free_instance(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+typedef struct {
+    PyObject_HEAD
+    Buffer buffer;
+    Py_ssize_t size;
+} Block;
+
+PyObject *new_block(size_t size, void **memory) {
+    Block *block = (Block *)PyType_GenericAlloc(block_type, 0);
+    if (!block) return NULL;
+    block->buffer = take_buffer(size);
+    block->size = (Py_ssize_t)size;
+    if ((*memory = block->buffer.memory)) return (PyObject *)block;
+    Py_DECREF(block);
+    return PyErr_Format(PyExc_MemoryError, "no memory for an output of %zu bytes", size);
+}
+
+static int view_block(Block *self, Py_buffer *view, int flags) {
+    return PyBuffer_FillInfo(view, (PyObject *)self, self->buffer.memory, self->size, 0, flags);
+}
+
+static void free_block(Block *self) {
+    return_buffer(self->buffer);
+    free_instance((PyObject *)self);
+}
+
+static PyType_Slot block_slots[] = {{Py_bf_getbuffer, view_block}, {Py_tp_dealloc, free_block}, {0, NULL}};
+static PyType_Spec block_spec = {"gputok.kernels.native._native.Block", sizeof(Block), 0,
+                                 Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, block_slots};
+
+static bool read_array(PyObject *source, const char *name, Py_buffer *view) {
+    PyObject *array = PyObject_GetAttrString(source, name);
+    bool ok = array && !PyObject_GetBuffer(array, view, PyBUF_SIMPLE);
+    Py_XDECREF(array);
+    return ok;
+}
+
+static bool read_integer(PyObject *source, const char *name, int32_t *integer) {
+    PyObject *value = PyObject_GetAttrString(source, name);
+    if (value) *integer = (int32_t)PyLong_AsLong(value);
+    Py_XDECREF(value);
+    return !PyErr_Occurred();
+}
+
+static void derive_vector_tables(Tables *tables) {
+    tables->direct_map.fits_bytes = tables->symbol_map.fits_bytes = true;
+    for (int byte = 0; byte < 128; byte++) {
+        int32_t entry = tables->byte_entries[byte];
+        int32_t values[2] = {tables->direct_ids[byte], entry & (CONTEXT | SILENT) ? -1 : entry & SYMBOL};
+        ByteMap *maps[2] = {&tables->direct_map, &tables->symbol_map};
+        ByteSet *sets[2] = {tables->direct_sets, tables->symbol_sets};
+        for (int which = 0; which < 2; which++) {
+            if (values[which] < 0) continue;
+            maps[which]->wide[byte] = values[which];
+            maps[which]->narrow[byte] = (uint8_t)values[which];
+            maps[which]->fits_bytes &= values[which] < 256;
+            for (int watch = 0; watch < WATCH_COMBINATIONS; watch++)
+                if (!(entry >> WATCH_SHIFT & watch)) sets[which][watch].rows[byte & 15] |= 1 << (byte >> 4);
+        }
+    }
+}
+
+static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    PyObject *source;
+    const char *isa_name;
+    if (!PyArg_ParseTuple(args, "Os", &source, &isa_name)) return NULL;
+    const Isa *const *isa = instruction_sets;
+    while (*isa && (strcmp((*isa)->name, isa_name) || !(*isa)->available())) isa++;
+    if (!*isa) return PyErr_Format(PyExc_ValueError, "this CPU has no instruction set '%s'", isa_name);
+    TablesObject *self = (TablesObject *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    bool ok = true;
+#define READ_ARRAY(type, name) ok = ok && read_array(source, #name, &self->views.name); self->tables.name = self->views.name.buf;
+#define READ_INTEGER(name) ok = ok && read_integer(source, #name, &self->tables.name);
+    TABLE_ARRAYS(READ_ARRAY)
+    TABLE_INTEGERS(READ_INTEGER)
+    if (!ok) {
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->isa = *isa;
+    self->tables.range_count = (size_t)self->views.range_starts.len / sizeof(int32_t);
+    derive_vector_tables(&self->tables);
+    return (PyObject *)self;
+}
+
+static void free_tables(TablesObject *self) {
+#define RELEASE_ARRAY(type, name) PyBuffer_Release(&self->views.name);
+    TABLE_ARRAYS(RELEASE_ARRAY)
+    free_instance((PyObject *)self);
+}
+
+static PyMethodDef tables_methods[] = {{"tokenize_texts", (PyCFunction)tokenize_texts, METH_VARARGS, NULL},
+                                       {"tokenize_spans", (PyCFunction)tokenize_spans, METH_VARARGS, NULL},
+                                       {NULL, NULL, 0, NULL}};
+static PyType_Slot tables_slots[] = {
+    {Py_tp_new, new_tables}, {Py_tp_dealloc, free_tables}, {Py_tp_methods, tables_methods}, {0, NULL}};
+static PyType_Spec tables_spec = {"gputok.kernels.native._native.Tables", sizeof(TablesObject), 0,
+                                  Py_TPFLAGS_DEFAULT, tables_slots};
+
+static PyObject *available_isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    PyObject *names = PyList_New(0);
+    for (const Isa *const *isa = instruction_sets; names && *isa; isa++) {
+        if (!(*isa)->available()) continue;
+        PyObject *name = PyUnicode_FromString((*isa)->name);
+        if (!name || PyList_Append(names, name)) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyMethodDef module_methods[] = {
+    {"available_isas", available_isas, METH_NOARGS, NULL}, {"decode", decode, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static struct PyModuleDef module_definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = module_methods};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&module_definition);
+    if (!module) return NULL;
+    PyTypeObject *tables_type = (PyTypeObject *)PyType_FromSpec(&tables_spec);
+    bool ok = tables_type && !PyModule_AddType(module, tables_type);
+    Py_XDECREF((PyObject *)tables_type);
+    ok = ok && (block_type = (PyTypeObject *)PyType_FromSpec(&block_spec)) && !PyModule_AddType(module, block_type);
+    ok = ok && (tokens_type = (PyTypeObject *)PyType_FromSpec(&tokens_spec)) && !PyModule_AddType(module, tokens_type);
+#define ADD_CONSTANT(name, value) ok = ok && !PyModule_AddIntConstant(module, #name, name);
+    SHARED_CONSTANTS(ADD_CONSTANT)
+    if (!ok) {
+        Py_DECREF(module);
+        return NULL;
+    }
+    prepare_buffers_for_fork();
+    prepare_threads_for_fork();
+    return module;
+}

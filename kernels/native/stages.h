@@ -1,0 +1,108 @@
+/* The stages of the native back end. None of them touches a Python object. */
+#ifndef GPUTOK_STAGES_H
+#define GPUTOK_STAGES_H
+
+#include "tables.h"
+
+/* Symbols or ids, each with the bytes that it came from if `spans` is not NULL. */
+typedef struct {
+    int32_t *values;
+    Span *spans;
+    size_t count;
+} Stream;
+
+typedef struct {
+    const uint8_t *bytes;
+    size_t size;
+    Stream tokens; /* `values` is NULL if the ids are direct_map of the bytes */
+    int32_t flags; /* the watched flags that the text raised */
+} Text;
+
+/* One output to write; ../contract.py explains the fields. */
+typedef struct {
+    const Text *texts;
+    const ByteMap *direct_map;
+    int64_t rows, width, budget, before, between, after;
+    bool keep_tail, pad_left, packed;
+    const int64_t *plan; /* or NULL */
+    int kind, item_size;
+    const int64_t *values;
+    void *out, *mask; /* `mask` may be NULL; both have items of `item_size` bytes */
+} Placement;
+
+/* The loops that are written once for each instruction set. */
+typedef struct {
+    const char *name;
+    bool (*available)(void);
+    bool (*all_in_set)(const ByteSet *set, const uint8_t *bytes, size_t size);
+    /* Maps the longest prefix that lies in the set and returns its size. May write `size` values. */
+    size_t (*map_prefix)(const ByteSet *set, const ByteMap *map, const uint8_t *bytes, size_t size,
+                         int32_t *out);
+    /* Writes the cells from `first` up to `last`, counted over all rows. */
+    void (*place)(const Placement *placement, int64_t first, int64_t last);
+} Isa;
+
+extern const Isa isa_scalar, isa_avx2, isa_avx512, isa_neon;
+
+/* scan.c. `symbols` has room for one symbol a byte. Returns the watched flags that were raised. */
+int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t watch, Stream *symbols);
+
+/* join.c. Changes `symbols`. `ids` has room for frame_overlap ids a symbol; `marks` for a byte a symbol,
+ * and one more. Returns UNKNOWN if some letters became the unknown token. */
+int32_t join(const Tables *tables, Stream *symbols, uint8_t *marks, Stream *ids);
+
+/* merges.c. Piece numbers for the letters up to the first that is no piece. Returns how many. */
+size_t merge_letters(const Tables *tables, const int32_t *letters, size_t size, uint8_t *marks,
+                     int32_t *pieces);
+
+/* tokenize.c. The tokens of the texts live in the buffer put in `storage`. False if memory ran out. */
+typedef struct { void *memory; size_t size; } Buffer;
+typedef struct {
+    const Tables *tables;
+    const Isa *isa;
+    int32_t watch;
+    bool offsets;
+    bool survey; /* find only the flags that scan raises, and how many symbols it gives */
+    int threads;
+} Job;
+bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t *direct_count);
+void place(const Isa *isa, const Placement *placement, int threads);
+void gather_bytes(const Text *texts, size_t count, const int64_t *starts, uint8_t *out, int threads);
+
+/* buffers.c. `memory` is NULL if there is none to be had. */
+Buffer take_buffer(size_t size);
+void return_buffer(Buffer buffer);
+void prepare_buffers_for_fork(void);
+
+/* threads.c. Calls `task` once for each number below `count`, and returns when all have ended. */
+void run_tasks(void (*task)(void *context, size_t number), void *context, size_t count, int threads);
+void prepare_threads_for_fork(void);
+
+typedef struct { int32_t value, length; } Match;
+
+/* The longest token under `root` that the letters begin with; its value is -1 if there is none. */
+INLINE Match longest_match(const Tables *tables, int32_t root, const int32_t *letters, size_t size) {
+    Match best = {-1, 0};
+    int32_t node = root, depth = 0;
+    if (root == 0 && size >= (size_t)tables->jump_depth) {
+        uint32_t code = 0, all = 0;
+        for (int32_t i = tables->jump_depth - 1; i >= 0; i--) {
+            code = code << tables->jump_bits | (uint32_t)letters[i];
+            all |= (uint32_t)letters[i];
+        }
+        if (!(all >> tables->jump_bits)) {
+            int64_t jump = tables->jumps[code];
+            best = (Match){(int32_t)((uint32_t)jump >> 8) - 1, (int32_t)(jump & 255)};
+            node = (int32_t)(jump >> 32);
+            if (!node) return best;
+            depth = tables->jump_depth;
+        }
+    }
+    while ((size_t)depth < size && (node = child_of(tables->trie, node, letters[depth])) >= 0) {
+        depth++;
+        if (tables->trie[node].value >= 0) best = (Match){tables->trie[node].value, depth};
+    }
+    return best;
+}
+
+#endif

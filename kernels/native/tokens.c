@@ -1,0 +1,264 @@
+/* Tokens: a batch of texts, read in place, with the ids of those that are not one id a byte. */
+#include "binding.h"
+
+#include <string.h>
+#include <structmember.h>
+
+#define MOST_VALUES 67 /* a template's 64 tokens, the two texts and padding */
+
+typedef struct {
+    PyObject_HEAD
+    TablesObject *owner;
+    PyObject *sources; /* a tuple of the strs and bytes, which nobody else can change */
+    Py_buffer data;    /* or the buffer that the spans lie in */
+    PyObject *rescans; /* a list of the blocks that hold rescanned texts' tokens */
+    Buffer text_buffer, storage;
+    Text *texts;
+    Job job;
+    Py_ssize_t count, bytes, scanned;
+    int flags;
+} Tokens;
+
+static void free_tokens(Tokens *self) {
+    return_buffer(self->text_buffer);
+    return_buffer(self->storage);
+    PyBuffer_Release(&self->data);
+    Py_XDECREF(self->sources);
+    Py_XDECREF(self->rescans);
+    Py_XDECREF((PyObject *)self->owner);
+    free_instance((PyObject *)self);
+}
+
+static Tokens *new_tokens(TablesObject *owner, Py_ssize_t count, int watch, int offsets, int survey, int threads) {
+    Tokens *self = (Tokens *)PyType_GenericAlloc(tokens_type, 0);
+    if (!self) return NULL;
+    self->owner = (TablesObject *)Py_NewRef((PyObject *)owner);
+    watch &= (WATCH_COMBINATIONS - 1) << WATCH_SHIFT;
+    self->job = (Job){&owner->tables, owner->isa, watch, offsets, survey, threads};
+    self->count = count;
+    self->text_buffer = take_buffer((size_t)count * sizeof(Text));
+    if ((self->texts = self->text_buffer.memory)) return self;
+    Py_DECREF(self);
+    return (Tokens *)PyErr_NoMemory();
+}
+
+static PyThreadState *release_gil_for(int64_t work) { return work > SMALL_WORK ? PyEval_SaveThread() : NULL; }
+
+static void regain_gil(PyThreadState *state) {
+    if (state) PyEval_RestoreThread(state);
+}
+
+static PyObject *run(Tokens *self) {
+    size_t direct = 0;
+    PyThreadState *state = release_gil_for(self->bytes);
+    bool ok = tokenize(&self->job, self->texts, (size_t)self->count, &self->storage, &direct);
+    regain_gil(state);
+    if (!ok) {
+        PyErr_Format(PyExc_MemoryError, "no memory to tokenize %zd bytes at once", self->bytes);
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->scanned = self->count - (Py_ssize_t)direct;
+    for (Py_ssize_t i = 0; self->scanned && i < self->count; i++) self->flags |= self->texts[i].flags;
+    return (PyObject *)self;
+}
+
+static bool read_text(PyObject *source, Py_ssize_t index, const char **bytes, Py_ssize_t *size) {
+    if (PyUnicode_CheckExact(source) || PyUnicode_Check(source)) {
+        if ((*bytes = PyUnicode_AsUTF8AndSize(source, size))) return true;
+        if (PyErr_ExceptionMatches(PyExc_UnicodeEncodeError))
+            PyErr_Format(PyExc_ValueError, "text %zd holds a lone surrogate, which is not a character; pass it as bytes", index);
+        return false;
+    }
+    if (PyBytes_Check(source)) return !PyBytes_AsStringAndSize(source, (char **)bytes, size);
+    PyErr_Format(PyExc_TypeError, "text %zd is neither str nor bytes", index);
+    return false;
+}
+
+PyObject *tokenize_texts(TablesObject *owner, PyObject *args) {
+    PyObject *sources;
+    int watch, offsets, survey, threads;
+    if (!PyArg_ParseTuple(args, "O!ippi", &PyTuple_Type, &sources, &watch, &offsets, &survey, &threads)) return NULL;
+    Tokens *self = new_tokens(owner, PyTuple_Size(sources), watch, offsets, survey, threads);
+    if (!self) return NULL;
+    self->sources = Py_NewRef(sources);
+    for (Py_ssize_t i = 0; i < self->count; i++) {
+        const char *bytes;
+        Py_ssize_t size;
+        if (!read_text(PyTuple_GetItem(sources, i), i, &bytes, &size)) {
+            Py_DECREF(self);
+            return NULL;
+        }
+        self->texts[i].bytes = (const uint8_t *)bytes;
+        self->texts[i].size = (size_t)size;
+        self->bytes += size;
+    }
+    return run(self);
+}
+
+PyObject *tokenize_spans(TablesObject *owner, PyObject *args) {
+    Py_buffer data, starts, lengths;
+    Py_ssize_t longest;
+    int watch, offsets, survey, threads;
+    if (!PyArg_ParseTuple(args, "y*z*y*nippi", &data, &starts, &lengths, &longest, &watch, &offsets, &survey, &threads))
+        return NULL;
+    Py_ssize_t count = (starts.buf ? LESSER(starts.len, lengths.len) : lengths.len) / (Py_ssize_t)sizeof(int64_t);
+    Tokens *self = new_tokens(owner, count, watch, offsets, survey, threads);
+    for (Py_ssize_t i = 0; self && i < count; i++) {
+        /* Each number is read once, since another thread may be writing to the tensors. */
+        int64_t start = starts.buf ? ((const volatile int64_t *)starts.buf)[i] : i * longest;
+        int64_t size = ((const volatile int64_t *)lengths.buf)[i];
+        start = LESSER(GREATER(start, 0), data.len);
+        size = GREATER(LESSER(size, LESSER(longest, data.len - start)), 0);
+        self->texts[i].bytes = size ? (const uint8_t *)data.buf + start : NULL;
+        self->texts[i].size = (size_t)size;
+        self->bytes += size;
+    }
+    PyBuffer_Release(&starts);
+    PyBuffer_Release(&lengths);
+    if (!self) {
+        PyBuffer_Release(&data);
+        return NULL;
+    }
+    self->data = data;
+    return run(self);
+}
+
+static PyObject *extremes(Tokens *self, PyObject *Py_UNUSED(args)) {
+    size_t fewest = self->count ? SIZE_MAX : 0, most = 0;
+    for (Py_ssize_t i = 0; i < self->count; i++) {
+        fewest = LESSER(fewest, self->texts[i].tokens.count);
+        most = GREATER(most, self->texts[i].tokens.count);
+    }
+    return Py_BuildValue("nn", (Py_ssize_t)fewest, (Py_ssize_t)most);
+}
+
+static PyObject *describe(Tokens *self, PyObject *Py_UNUSED(args)) {
+    void *memory;
+    PyObject *block = new_block(3 * (size_t)self->count * sizeof(int64_t), &memory);
+    int64_t *table = memory;
+    for (Py_ssize_t i = 0; block && i < self->count; i++) {
+        table[i] = (int64_t)self->texts[i].tokens.count;
+        table[self->count + i] = self->texts[i].flags;
+        table[2 * self->count + i] = (int64_t)self->texts[i].size;
+    }
+    return block;
+}
+
+static Text *text_at(Tokens *self, Py_ssize_t index) {
+    if (0 <= index && index < self->count) return &self->texts[index];
+    PyErr_SetString(PyExc_IndexError, "no such text");
+    return NULL;
+}
+
+static PyObject *text_bytes(Tokens *self, PyObject *args) {
+    Py_ssize_t index;
+    const Text *text = PyArg_ParseTuple(args, "n", &index) ? text_at(self, index) : NULL;
+    return text ? PyBytes_FromStringAndSize((const char *)text->bytes, (Py_ssize_t)text->size) : NULL;
+}
+
+static bool rejoin(Tokens *self, Text *text, Stream symbols) {
+    const Tables *tables = self->job.tables;
+    size_t room = symbols.count * (size_t)tables->frame_overlap;
+    void *memory;
+    if (!self->rescans && !(self->rescans = PyList_New(0))) return false;
+    PyObject *block = new_block(room * (sizeof(Span) + sizeof(int32_t)) + symbols.count + 1, &memory);
+    bool ok = block && !PyList_Append(self->rescans, block);
+    Py_XDECREF(block);
+    if (!ok) return false;
+    text->tokens = (Stream){(int32_t *)((Span *)memory + room), memory, symbols.count};
+    if (tables->join != NO_JOIN) {
+        text->flags |= join(tables, &symbols, (uint8_t *)(text->tokens.values + room), &text->tokens) & self->job.watch;
+        self->flags |= text->flags;
+    } else if (symbols.count) {
+        memcpy(text->tokens.values, symbols.values, symbols.count * sizeof(int32_t));
+        memcpy(text->tokens.spans, symbols.spans, symbols.count * sizeof(Span));
+    }
+    return true;
+}
+
+static PyObject *rescan(Tokens *self, PyObject *args) {
+    Py_ssize_t index;
+    Py_buffer symbols, spans;
+    if (!PyArg_ParseTuple(args, "nw*w*", &index, &symbols, &spans)) return NULL;
+    Text *text = text_at(self, index);
+    bool ok = text && rejoin(self, text, (Stream){symbols.buf, spans.buf, (size_t)symbols.len / sizeof(int32_t)});
+    PyBuffer_Release(&symbols);
+    PyBuffer_Release(&spans);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *gather(Tokens *self, PyObject *args) {
+    Py_buffer header, out;
+    if (!PyArg_ParseTuple(args, "w*w*", &header, &out)) return NULL;
+    bool fits = header.len == 3 * self->count * (Py_ssize_t)sizeof(int64_t) && out.len >= self->bytes;
+    int64_t *table = header.buf, start = 0;
+    for (Py_ssize_t i = 0; fits && i < self->count; start += table[i++]) {
+        table[i] = (int64_t)self->texts[i].size;
+        table[self->count + i] = start;
+        table[2 * self->count + i] = 0;
+    }
+    if (fits) {
+        PyThreadState *state = release_gil_for(self->bytes);
+        gather_bytes(self->texts, (size_t)self->count, table + self->count, out.buf, self->job.threads);
+        regain_gil(state);
+    }
+    PyBuffer_Release(&header);
+    PyBuffer_Release(&out);
+    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the texts do not fit the buffers");
+}
+
+static bool read_values(PyObject *tuple, const Placement *job, int64_t *values) {
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count > MOST_VALUES || count != job->before + job->between + job->after + 3) {
+        PyErr_SetString(PyExc_ValueError, "the values do not fit the template");
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) values[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
+    return !PyErr_Occurred();
+}
+
+static PyObject *place_tokens(Tokens *self, PyObject *args) {
+    long long rows, width, budget, before, between, after;
+    int keep_tail, pad_left, packed, kind, item_size, wants_mask;
+    int64_t values[MOST_VALUES];
+    PyObject *value_tuple, *out = NULL, *mask = NULL, *result = NULL;
+    Py_buffer plan;
+    if (!PyArg_ParseTuple(args, "(LLLppLLLz*p)iO!ip", &rows, &width, &budget, &keep_tail, &pad_left, &before, &between,
+                          &after, &plan, &packed, &kind, &PyTuple_Type, &value_tuple, &item_size, &wants_mask))
+        return NULL;
+    Placement job = {self->texts, &self->job.tables->direct_map, rows, width, budget, before, between, after,
+                     keep_tail, pad_left, packed, plan.buf, kind, item_size, values, NULL, NULL};
+    size_t size = kind == OFFSETS ? sizeof(Span) : (size_t)item_size;
+    if (self->job.survey || (kind == OFFSETS && !self->job.offsets)) {
+        PyErr_SetString(PyExc_ValueError, "these tokens were not kept");
+    } else if (__builtin_mul_overflow(size, packed ? 1 : rows, &size) || __builtin_mul_overflow(size, width, &size)) {
+        PyErr_NoMemory();
+    } else if (read_values(value_tuple, &job, values) && (out = new_block(size, &job.out)) &&
+               (mask = wants_mask ? new_block(size, &job.mask) : Py_NewRef(Py_None))) {
+        PyThreadState *state = release_gil_for((int64_t)size / item_size);
+        place(self->job.isa, &job, self->job.threads);
+        regain_gil(state);
+        result = PyTuple_Pack(2, out, mask);
+    }
+    Py_XDECREF(out);
+    Py_XDECREF(mask);
+    PyBuffer_Release(&plan);
+    return result;
+}
+
+static PyMethodDef methods[] = {{"extremes", (PyCFunction)extremes, METH_NOARGS, NULL},
+                                {"describe", (PyCFunction)describe, METH_NOARGS, NULL},
+                                {"text_bytes", (PyCFunction)text_bytes, METH_VARARGS, NULL},
+                                {"rescan", (PyCFunction)rescan, METH_VARARGS, NULL},
+                                {"gather", (PyCFunction)gather, METH_VARARGS, NULL},
+                                {"place", (PyCFunction)place_tokens, METH_VARARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
+static PyMemberDef members[] = {{"count", T_PYSSIZET, offsetof(Tokens, count), READONLY, NULL},
+                                {"byte_count", T_PYSSIZET, offsetof(Tokens, bytes), READONLY, NULL},
+                                {"scanned", T_PYSSIZET, offsetof(Tokens, scanned), READONLY, NULL},
+                                {"flags", T_INT, offsetof(Tokens, flags), READONLY, NULL},
+                                {NULL, 0, 0, 0, NULL}};
+static PyType_Slot slots[] = {{Py_tp_dealloc, free_tokens}, {Py_tp_methods, methods}, {Py_tp_members, members}, {0, NULL}};
+PyType_Spec tokens_spec = {"gputok.kernels.native._native.Tokens", sizeof(Tokens), 0,
+                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

@@ -1,0 +1,78 @@
+"""Constants in the form that kernels can read, and the device functions that several stages use."""
+
+import triton.language as tl
+
+from gputok.kernels import contract, device, tables
+from gputok.kernels.triton.launch import device_function
+
+SYMBOL = tl.constexpr(tables.SYMBOL)
+SILENT = tl.constexpr(tables.SILENT)
+SEQUENTIAL = tl.constexpr(tables.SEQUENTIAL)
+CONTEXT = tl.constexpr(tables.CONTEXT)
+BYTEWISE = tl.constexpr(tables.BYTEWISE)
+STARTS_ADDED = tl.constexpr(tables.STARTS_ADDED)
+IN_RUN = tl.constexpr(tables.IN_RUN)
+WORD_CHARACTER = tl.constexpr(tables.WORD_CHARACTER)
+SPACE_CHARACTER = tl.constexpr(tables.SPACE_CHARACTER)
+SINGLE_WORD = tl.constexpr(tables.SINGLE_WORD)
+STRIPS_LEFT = tl.constexpr(tables.STRIPS_LEFT)
+STRIPS_RIGHT = tl.constexpr(tables.STRIPS_RIGHT)
+BREAK_BEFORE = tl.constexpr(tables.BREAK_BEFORE)
+BREAK_AFTER = tl.constexpr(tables.BREAK_AFTER)
+SEPARATOR = tl.constexpr(tables.SEPARATOR)
+STRIPPABLE = tl.constexpr(tables.STRIPPABLE)
+GROUP_SHIFT = tl.constexpr(tables.GROUP_SHIFT)
+TAIL_LETTERS = tl.constexpr(tables.TAIL_LETTERS)
+TAIL_NONE = tl.constexpr(tables.TAIL_NONE)
+PIECE_BITS = tl.constexpr(tables.PIECE_BITS)
+FIRST_PAIR_MULTIPLIER = tl.constexpr(tables.PAIR_MULTIPLIERS[0])
+SECOND_PAIR_MULTIPLIER = tl.constexpr(tables.PAIR_MULTIPLIERS[1])
+
+IDS = tl.constexpr(contract.IDS)
+OFFSETS = tl.constexpr(contract.OFFSETS)
+POSITIONS = tl.constexpr(contract.POSITIONS)
+FIRST_TEXT = tl.constexpr(contract.FIRST_TEXT)
+FIRST_SKIP = tl.constexpr(contract.FIRST_SKIP)
+FIRST_KEEP = tl.constexpr(contract.FIRST_KEEP)
+SECOND_TEXT = tl.constexpr(contract.SECOND_TEXT)
+SECOND_SKIP = tl.constexpr(contract.SECOND_SKIP)
+SECOND_KEEP = tl.constexpr(contract.SECOND_KEEP)
+ROW_END = tl.constexpr(contract.ROW_END)
+PLAN_COLUMNS = tl.constexpr(contract.PLAN_COLUMNS)
+
+SOURCES = tl.constexpr(device.SOURCES)
+STATES = tl.constexpr(device.STATES)
+DIRECT = tl.constexpr(device.DIRECT)
+STORED = tl.constexpr(device.STORED)
+FLAGGED = tl.constexpr(device.FLAGGED)
+
+# Flags on the symbols of join's stream. Either makes a symbol larger than any key of a trie.
+WORD_START = tl.constexpr(1 << 24)
+INERT = tl.constexpr(1 << 25)  # no letter of any word
+# join's candidates that are not ids.
+NO_TOKEN = tl.constexpr(-1)
+UNKNOWN_LETTER = tl.constexpr(-2)
+END_OF_FIRST_TEXT = tl.constexpr(-3)  # and so on downwards
+
+
+@device_function
+def any_of(condition: tl.tensor) -> tl.tensor:
+    return tl.max(condition.to(tl.int32)) != 0
+
+
+@device_function
+def tile_positions(TILE: tl.constexpr) -> tl.tensor:
+    return tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
+
+
+@device_function
+def trie_step(
+    trie: tl.tensor, node: tl.tensor, key: tl.tensor, alive: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The child for `key`, whether there is one, and its value or -1."""
+    fields = trie + node * 4
+    low, high = tl.load(fields + 1, alive, other=1), tl.load(fields + 2, alive, other=0)
+    child = tl.load(fields, alive, other=0) + key
+    alive = alive & (low <= key) & (key <= high)
+    child = tl.where(alive, child, 0)
+    return child, alive, tl.load(trie + child * 4 + 3, alive, other=-1)
