@@ -1,0 +1,213 @@
+from pathlib import Path
+
+import pytest
+import tokenizers
+import transformers
+from loading.kit import (
+    CODONS,
+    ESM_ENTRIES,
+    KMER_ENTRIES,
+    bare,
+    bert_folder,
+    esm_folder,
+    ids,
+    letters_tokenizer,
+    texts_for,
+    write,
+)
+from transformers import AutoTokenizer
+
+from gputok import Tokenizer, UnsupportedTokenizerError
+from gputok.loading import model_types
+
+
+@pytest.mark.parametrize(
+    "entries", [ESM_ENTRIES, KMER_ENTRIES, [*ESM_ENTRIES[:8], "", "Aa", "A#", "#a", "L"]]
+)
+def test_esm_folders_give_the_ids_of_the_class(entries, tmp_path):
+    declared = {"eos_token": None} if "<eos>" not in entries else {}
+    declared |= {"mask_token": None} if "<mask>" not in entries else {}
+    reference = AutoTokenizer.from_pretrained(esm_folder(tmp_path, entries, **declared))
+    texts = texts_for(entries, count=300)
+    for tok in (Tokenizer.from_pretrained(tmp_path), Tokenizer.from_hf(reference)):
+        assert ids(tok, texts) == reference(texts)["input_ids"]
+        assert tok.get_vocab() == reference.get_vocab()
+        assert tok.eos_token == reference.eos_token
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_esm_pairs_are_cut_as_the_class_cuts_them(side, tmp_path):
+    reference = AutoTokenizer.from_pretrained(esm_folder(tmp_path, truncation_side=side))
+    tok = Tokenizer.from_pretrained(tmp_path)
+    lengths = [(a, b) for a in range(1, 8) for b in range(1, 8)]
+    texts, pairs = ["LAGVSER"[:a] for a, _ in lengths], ["TIDPKQN"[:b] for _, b in lengths]
+    for max_length in range(5, 12):
+        expected = reference(texts, pairs, truncation=True, max_length=max_length)["input_ids"]
+        assert ids(tok, texts, pairs, truncation=True, max_length=max_length) == expected
+
+
+def test_esm_without_eos_takes_no_pairs(tmp_path):
+    tok = Tokenizer.from_pretrained(esm_folder(tmp_path, KMER_ENTRIES, eos_token=None))
+    assert tok.tokenize("ACGTNTGCA") == ["ACG", "T", "N", "TGC", "A"]
+    with pytest.raises(ValueError, match="pair"):
+        tok(["ACG"], ["ACG"])
+
+
+def test_a_vocabulary_on_which_the_trie_skips_a_character_is_refused(tmp_path):
+    reference = AutoTokenizer.from_pretrained(esm_folder(tmp_path, [*ESM_ENTRIES, "<H>"]))
+    # Longest match would give "<", "H" and "x>".
+    assert reference.tokenize("<Hx>") == ["<Hx>"]
+    with pytest.raises(UnsupportedTokenizerError, match="'<H>', which holds the token 'H'"):
+        Tokenizer.from_pretrained(tmp_path)
+
+
+ESM_REFUSALS = {
+    "whitespace in 'A A'": ([*ESM_ENTRIES, "A A"], {}),
+    "'A<', which can overlap": ([*ESM_ENTRIES, "A<"], {}),
+    "single_word on '<mask>'": (ESM_ENTRIES, {"32": {"content": "<mask>", "single_word": True}}),
+    "'<new>' the id 5": (ESM_ENTRIES, {"5": {"content": "<new>"}}),
+    "repeats an entry": (["A", *ESM_ENTRIES[:-1]], {}),
+    "'<unk>' is not in the vocabulary": (["<cls>", "A"], {}),
+}
+
+
+@pytest.mark.parametrize("message", ESM_REFUSALS)
+def test_esm_folders_that_cannot_be_exact_are_refused(message, tmp_path):
+    entries, added = ESM_REFUSALS[message]
+    with pytest.raises(ValueError, match=message):
+        Tokenizer.from_pretrained(esm_folder(tmp_path, entries, added_tokens_decoder=added))
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_bert_folders_give_the_ids_of_the_class(lower, tmp_path):
+    entries = [*CODONS, "acg", "##t", "e", "##A"]
+    reference = AutoTokenizer.from_pretrained(bert_folder(tmp_path, entries, do_lower_case=lower))
+    texts = texts_for(entries, count=200)
+    for tok in (Tokenizer.from_pretrained(tmp_path), Tokenizer.from_hf(reference)):
+        assert ids(tok, texts, texts[::-1]) == reference(texts, texts[::-1])["input_ids"]
+
+
+def test_a_vocabulary_without_a_class_is_read_as_bert_if_it_looks_so(tmp_path):
+    write(tmp_path, vocab=CODONS, tokenizer_config={"do_lower_case": False})
+    assert ids(Tokenizer.from_pretrained(tmp_path), ["AAC AAAA"]) == [[2, 6, 1, 3]]
+    with pytest.raises(UnsupportedTokenizerError, match="names no tokenizer class"):
+        Tokenizer.from_pretrained(write(tmp_path, vocab=ESM_ENTRIES))
+
+
+@pytest.mark.parametrize(
+    ("declared", "model"),
+    [
+        (None, {"model_type": "bert"}),
+        (None, {"model_type": "llama"}),
+        (None, {"model_type": "my_own_model"}),
+        (None, {"model_type": "gpt2", "tokenizer_class": "BertTokenizerFast"}),
+        ("BertTokenizer", {"model_type": "modernbert"}),
+        ("BertTokenizer", {"model_type": "esm"}),
+        ("DistilBertTokenizerFast", {}),
+        ("PreTrainedTokenizerFast", {"model_type": "bert"}),
+        ("TokenizersBackend", {"model_type": "t5"}),
+    ],
+)
+def test_the_class_is_chosen_as_auto_tokenizer_chooses_it(declared, model, tmp_path):
+    config = {"tokenizer_class": declared} if declared else {}
+    write(tmp_path, tokenizer=letters_tokenizer(), tokenizer_config=config, config=model)
+    expected = AutoTokenizer.from_pretrained(tmp_path)(["ACGT"])["input_ids"]
+    assert ids(Tokenizer.from_pretrained(tmp_path), ["ACGT"]) == expected
+
+
+@pytest.mark.skipif(not transformers.__version__.startswith("5.27."), reason="the tables are those of 5.27")
+def test_the_model_type_tables_are_those_of_transformers():
+    theirs = transformers.models.auto.tokenization_auto.TOKENIZER_MAPPING_NAMES
+    assert model_types.CLASS_OF_MODEL_TYPE.items() <= theirs.items()
+    assert theirs.keys() - model_types.CLASS_OF_MODEL_TYPE.keys() == model_types.TYPES_WITH_ANOTHER_CLASS
+
+
+@pytest.mark.parametrize(
+    ("config", "model", "message"),
+    [
+        ({"tokenizer_class": "MyTokenizer"}, {}, "MyTokenizer.*from_file"),
+        ({"tokenizer_class": "LlamaTokenizer"}, {}, "LlamaTokenizer"),
+        ({}, {"model_type": "t5"}, "model type 't5'"),
+        ({"tokenizer_class": "PreTrainedTokenizerFast"}, {"model_type": "qwen2"}, "model type 'qwen2'"),
+        ({"auto_map": {"AutoTokenizer": ["code.BertTokenizer", None]}}, {}, "its own code"),
+        ({"tokenizer_class": "ByteTokenizer"}, {}, "not Evo's"),
+        ({"split_special_tokens": True}, {}, "split_special_tokens"),
+        ({"fast_tokenizer_files": ["tokenizer.4.0.json"]}, {}, "fast_tokenizer_files"),
+    ],
+)
+def test_other_classes_are_refused_by_name_and_their_code_is_not_run(config, model, message, tmp_path):
+    write(tmp_path, tokenizer=letters_tokenizer(), tokenizer_config=config, config=model)
+    (tmp_path / "code.py").write_text("raise SystemExit('the code was run')")
+    with pytest.raises(UnsupportedTokenizerError, match=message):
+        Tokenizer.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"pad_token": 5},
+        {"padding_side": "middle"},
+        {"model_max_length": "long"},
+        {"added_tokens_decoder": []},
+        {"extra_special_tokens": "<x>"},
+        {"do_lower_case": "no"},
+        {"model_input_names": 3},
+    ],
+    ids=str,
+)
+def test_a_bad_config_value_is_named(config, tmp_path):
+    key = next(iter(config))
+    with pytest.raises((TypeError, ValueError), match=key.replace("_", "[_ ]")):
+        Tokenizer.from_pretrained(bert_folder(tmp_path, **config))
+
+
+def test_a_missing_vocabulary_is_named(tmp_path):
+    (esm_folder(tmp_path) / "vocab.txt").unlink()
+    with pytest.raises(FileNotFoundError, match=r"no vocab\.txt"):
+        Tokenizer.from_pretrained(tmp_path)
+
+
+def test_from_hf_copies_the_object_as_it_is_now(tmp_path):
+    reference = AutoTokenizer.from_pretrained(esm_folder(tmp_path))
+    reference.add_tokens(["<phospho>", "MKT"])
+    reference.add_special_tokens({"sep_token": "<sep>"})
+    reference.padding_side = "left"
+    tok = Tokenizer.from_hf(reference)
+    texts = ["MKTA<phospho>J<sep>", "MK"]
+    assert tok(texts)["input_ids"].tolist() == reference(texts, padding=True)["input_ids"]
+    reference.add_tokens(["LL"])
+    assert bare(tok, "LL") == [4, 4]
+
+
+def test_from_hf_ignores_the_options_of_the_latest_call(tmp_path):
+    reference = AutoTokenizer.from_pretrained(bert_folder(tmp_path))
+    reference(["AAA AAC"], padding=True, padding_side="left", truncation=True, max_length=3)
+    assert Tokenizer.from_hf(reference)(["AAA AAC", ""])["input_ids"].tolist() == [[2, 5, 6, 3], [2, 3, 0, 0]]
+
+
+def test_from_hf_takes_a_tokenizers_object():
+    assert bare(Tokenizer.from_hf(letters_tokenizer()), "AC x") == [5, 6, 1]
+
+
+def test_from_hf_refuses_what_runs_python(tmp_path):
+    class Spaced(transformers.EsmTokenizer):
+        def _tokenize(self, text):
+            return list(text)
+
+    class Reversing(transformers.BertTokenizer):
+        def __call__(self, text):
+            return super().__call__(text[::-1])
+
+    custom = letters_tokenizer()
+    custom.pre_tokenizer = tokenizers.pre_tokenizers.PreTokenizer.custom(object())
+    refused = {
+        "own _tokenize": Spaced.from_pretrained(esm_folder(tmp_path)),
+        "own __call__": Reversing(),
+        "ByT5Tokenizer": transformers.ByT5Tokenizer(),
+        "written in Python": custom,
+    }
+    for message, live in refused.items():
+        with pytest.raises(UnsupportedTokenizerError, match=message):
+            Tokenizer.from_hf(live)
+    with pytest.raises(TypeError, match="from_pretrained"):
+        Tokenizer.from_hf(Path("dna"))
