@@ -33,7 +33,7 @@ _CHUNK = 2048
 _MOST_CHUNKS, _MOST_RAGGED_CHUNKS = 2**16, 2**21
 # Up to this many bytes, saving a launch is worth storing ids that could have been looked up in place.
 _SMALL_BATCH = 2**18
-_COUNT, _WRITE = scan.COUNT.value, scan.WRITE.value
+_COUNT, _WRITE, _BOTH = scan.COUNT.value, scan.WRITE.value, scan.BOTH.value
 _SCAN_ARRAYS = (
     *("byte_entries", "byte_roles", "range_starts", "range_entries", "range_kinds"),
     *("added_trie", "added_entries", "added_rules"),
@@ -206,7 +206,7 @@ class TritonBackend:
         scanner = Scanner(self, spans, watch, stores_all=offsets or is_small)
         if is_small:
             storage = self.new_storage(size, offsets)
-            scanner.launch(_COUNT | _WRITE, Destination(*storage, stride=spans.longest))
+            scanner.launch(_BOTH, Destination(*storage, stride=spans.longest))
             return TritonTokens(self, spans.data, scanner.header, *storage)
         scanner.count()
         tokens = TritonTokens(self, spans.data, scanner.header)

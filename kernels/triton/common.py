@@ -76,3 +76,9 @@ def trie_step(
     alive = alive & (low <= key) & (key <= high)
     child = tl.where(alive, child, 0)
     return child, alive, tl.load(trie + child * 4 + 3, alive, other=-1)
+
+
+@device_function
+def provided(mask: tl.tensor, condition: tl.tensor) -> tl.tensor:
+    """`mask & condition`. The interpreter gets the type of that wrong if the condition is a scalar."""
+    return tl.where(condition, mask, False)

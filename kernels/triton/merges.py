@@ -29,6 +29,7 @@ from gputok.kernels.triton.launch import device_function, kernel
 SHORTER = tl.constexpr(1)
 LEFT = tl.constexpr(2)
 RIGHT = tl.constexpr(3)
+NO_LIMIT = tl.constexpr(1 << PIECE_BITS.value)
 UNCHECKED = tl.constexpr(-1)
 SWEPT_TILES = tl.constexpr(1024)
 
@@ -85,7 +86,7 @@ def settle_tile(
         # Each lane tries its piece, then all from the longest down, undoing one merge an iteration.
         previous, trial, left, right = piece, piece, piece, successor
         upcoming = tl.where(piece == top, tl.load(pieces + piece * 4 + SHORTER, busy, other=-1), top)
-        limit = tl.full((TILE,), 1 << PIECE_BITS, tl.int32)
+        limit = tl.full((TILE,), NO_LIMIT, tl.int32)
         checked = tl.where(busy, UNCHECKED, checked)
         while any_of(busy):
             tested = busy & (successor & WORD_START == 0)
@@ -102,7 +103,7 @@ def settle_tile(
             upcoming = tl.where(retries, tl.load(pieces + trial * 4 + SHORTER, retries, other=0), upcoming)
             length = tl.load(pieces + trial * 4, retries, other=0)
             successor = tl.where(retries, tl.load(firsts + lane + length, retries, other=0), successor)
-            limit = tl.where(retries, 1 << PIECE_BITS, tl.where(undoes_left, left, right + 1))
+            limit = tl.where(retries, NO_LIMIT, tl.where(undoes_left, left, right + 1))
             left = tl.where(retries, trial, tl.where(undoes_left, part, left))
             right = tl.where(retries, successor, tl.where(undoes_left, right, part))
             busy = goes_on | retries

@@ -22,6 +22,7 @@ from gputok.kernels.triton.common import (
     SECOND_TEXT,
     SOURCES,
     STATES,
+    provided,
 )
 from gputok.kernels.triton.launch import device_function, kernel
 
@@ -92,7 +93,7 @@ def cell_values(
     if KIND == IDS:
         source = tl.load(header + SOURCES * texts + text) + skip
         is_direct = tl.load(header + STATES * texts + text) == DIRECT
-        byte = tl.load(data + source + token, in_text & is_direct, other=0)
+        byte = tl.load(data + source + token, provided(in_text, is_direct), other=0)
         # One load serves all three kinds of cell.
         origin = tl.where(is_direct, direct_ids + byte.to(tl.int32), stored + source + token)
         value = tl.load(tl.where(in_text, origin, values + slot))

@@ -26,6 +26,7 @@ from gputok.kernels.triton.common import (
     STORED,
     SYMBOL,
     any_of,
+    provided,
     tile_positions,
 )
 from gputok.kernels.triton.context import (
@@ -47,6 +48,7 @@ LARGEST_CHUNK = tl.constexpr(1 << 28)
 # Which pass a launch is.
 COUNT = tl.constexpr(1)
 WRITE = tl.constexpr(2)
+BOTH = tl.constexpr(3)
 
 
 @device_function
@@ -78,7 +80,7 @@ def all_ordinary(
         members = tl.zeros_like(outside)
         for index in tl.static_range(8):
             half = (loaded >> (index // 4 * 32)).to(tl.int32) >> (index % 4 * 8)
-            bit = (tl.where(half & 64 == 0, low_set, high_set) >> (half & 63)).to(tl.int32)
+            bit = (tl.where(half & 64 == 0, low_set, high_set).to(tl.int64) >> (half & 63)).to(tl.int32)
             members |= (bit & ~(half >> 7) & 1) << index
         live = (1 << tl.minimum(tl.maximum(size - first, 0), 8)) - 1
         outside |= ~members & live & (-1 << tl.maximum(lead - first, 0))
@@ -133,7 +135,7 @@ def scan(
     text = chunk // parts
     part = chunk - text * parts
     start = tl.where(
-        has_starts != 0, tl.load(starts + text, real & (has_starts != 0), other=0), text * longest
+        has_starts != 0, tl.load(starts + text, provided(real, has_starts != 0), other=0), text * longest
     )
     start = tl.minimum(tl.maximum(start, 0), data_size)
     length = tl.maximum(
@@ -152,9 +154,9 @@ def scan(
         rank = tl.load(tallies + SOURCES * chunks + chunk, real & (part > 0), other=0) - skipped
         real &= tl.load(header + STATES * texts + text, real, other=0) != DIRECT
         size = tl.where(real & (rank < kept) & (rank + size > 0), size, 0)
-    if PASSES & WRITE:
+    if PASSES != COUNT:
         base = tl.where(
-            base_stride < 0, tl.load(bases + text, real & (base_stride < 0), other=0), text * base_stride
+            base_stride < 0, tl.load(bases + text, provided(real, base_stride < 0), other=0), text * base_stride
         )
         tl.store(header + SOURCES * texts + text, base + rank, real & (part == 0))
     else:
@@ -210,7 +212,7 @@ def scan(
             last = tl.where(accepted, at + matched, last)
         live &= at >= 0
         emits = (live & (entry & SILENT == 0)).to(tl.int32)
-        if PASSES & WRITE:
+        if PASSES != COUNT:
             ranks = rank + (found + tl.cumsum(emits, 1) - 1)
             writes = (emits != 0) & (ranks >= 0) & (ranks < kept)
             tl.store(symbols + base + ranks, entry & SYMBOL, writes)
@@ -218,14 +220,14 @@ def scan(
                 tl.store(offsets + (base + ranks) * 2, begin + first, writes)
                 tl.store(offsets + (base + ranks) * 2 + 1, begin + last, writes)
         found += tl.sum(emits, 1, keep_dims=True)
-        if PASSES & COUNT:
+        if PASSES != WRITE:
             raised |= entry
             states = tl.where(
                 raised & watch.to(tl.int32) != 0, FLAGGED, (raised & (CONTEXT | SILENT) != 0) * STORED
             )
             state = tl.maximum(state, tl.max(tl.where(live, states, DIRECT), 1, keep_dims=True))
         done += STRIDE
-    if PASSES & COUNT:
+    if PASSES != WRITE:
         tl.store(tallies + chunk, found.to(tl.int64), real)
         tl.store(tallies + STATES * chunks + chunk, state.to(tl.int64), real)
 

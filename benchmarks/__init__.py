@@ -1,0 +1,1 @@
+"""Benchmarks and the GPU check. Run them from the project's root with `python -m benchmarks...`."""

@@ -1,0 +1,1 @@
+"""Checks and times gputok on a GPU, with nothing but torch, Triton and NumPy."""

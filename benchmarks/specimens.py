@@ -1,0 +1,139 @@
+"""Generated sequences, and tokenizers of each kind, built with nothing but NumPy."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gputok import Tokenizer
+
+Json = dict[str, Any]
+SPECIALS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"]
+
+
+def generated_dna(size: int, seed: int = 0) -> bytes:
+    """Random bases at 41% GC with a tandem repeat in about every 2,000, as in a mammal."""
+    rng = np.random.default_rng(seed)
+    bases = np.frombuffer(b"A" * 76 + b"T" * 76 + b"C" * 52 + b"G" * 52, np.uint8)
+    dna = bases[np.frombuffer(rng.bytes(size), np.uint8)]
+    for start in rng.integers(size, size=size // 2000).tolist():
+        repeat = dna[start : start + 20 + start % 61]
+        repeat[:] = np.resize(repeat[: 1 + start % 4], len(repeat))
+    return dna.tobytes()
+
+
+@cache
+def trained_merges(count: int) -> tuple[tuple[str, str], ...]:
+    """BPE training on generated DNA. To be quick, each round takes many pairs that share no token."""
+    tokens = list("ACGT")
+    ids = np.searchsorted(np.frombuffer(b"ACGT", np.uint8), np.frombuffer(generated_dna(count * 150), np.uint8))
+    merges: list[tuple[str, str]] = []
+    while len(merges) < count:
+        size = len(tokens)
+        keys = ids[:-1] * size + ids[1:]
+        pairs, counts = np.unique(keys, return_counts=True)
+        used: set[int] = set()
+        chosen: dict[int, int] = {}
+        for pair in pairs[np.argsort(-counts, kind="stable")][: 1 + size // 4].tolist():
+            left, right = divmod(pair, size)
+            if used.isdisjoint((left, right)) and len(merges) < count:
+                used |= {left, right}
+                chosen[pair] = len(tokens)
+                merges.append((tokens[left], tokens[right]))
+                tokens.append(tokens[left] + tokens[right])
+        hits = np.flatnonzero(np.isin(keys, list(chosen)))
+        # In a run of one token, every other pair merges.
+        run_starts = np.maximum.accumulate(np.where(np.diff(hits, prepend=-2) > 1, hits, 0))
+        hits = hits[(hits - run_starts) % 2 == 0]
+        ids[hits] = [chosen[key] for key in keys[hits].tolist()]
+        ids = np.delete(ids, hits + 1)
+    return tuple(merges)
+
+
+def added(content: str, **flags: bool) -> Json:
+    plain = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    return {"id": 0, "content": content, "special": True} | plain | flags
+
+
+def document(model: Json, tokens: list[str], more_added: tuple[Json, ...] = (), **components: Json) -> Json:
+    vocab = {token: id for id, token in enumerate(dict.fromkeys(SPECIALS + tokens))}
+    return {
+        "added_tokens": [*map(added, SPECIALS), *more_added],
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
+        "model": {"vocab": vocab, "unk_token": "[UNK]"} | model,
+        **components,
+    }
+
+
+def bpe_document(merges: tuple[tuple[str, str], ...], more_added: tuple[Json, ...] = (), **components: Json) -> Json:
+    tokens = [*"ACGT", *(left + right for left, right in merges)]
+    return document({"type": "BPE", "merges": list(map(list, merges))}, tokens, more_added, **components)
+
+
+def dnabert2_like(merge_count: int = 4087) -> Json:
+    return bpe_document(trained_merges(merge_count), pre_tokenizer={"type": "Whitespace"})
+
+
+def nucleotide_transformer_like() -> Json:
+    tokens = [*map("".join, product("ATCG", repeat=6)), *"ATCGN"]
+    return document({"type": "gputok.Greedy"}, tokens, pre_tokenizer={"type": "WhitespaceSplit"})
+
+
+def load(content: Json, **settings: Any) -> Tokenizer:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "tokenizer.json")
+        path.write_text(json.dumps(content))
+        return Tokenizer.from_file(path, **settings)
+
+
+def every_kind(backend: str) -> dict[str, Tokenizer]:
+    """Between them they run every kernel and every host rule. The torch back end has only the first few."""
+    letters: Json = {"type": "BPE", "merges": []}
+    run = {"type": "Replace", "pattern": {"Regex": "N{10,}"}, "content": "-"}
+    characters = {
+        "bytes": document(
+            letters | {"unk_token": None},
+            [*"ACGT5ĠÃ©"],
+            (added("<|5|>", single_word=True), added("~")),
+            pre_tokenizer={"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True},
+        ),
+        "host rules": document(
+            letters,
+            [*"acgt -"],
+            (added("AA"), added("<+>", lstrip=True), added("<X>", normalized=True)),
+            normalizer={"type": "Sequence", "normalizers": [run, {"type": "Lowercase"}]},
+        ),
+    }
+    found = {name: Tokenizer.from_pretrained(name, backend=backend) for name in ("dna", "glm2", "chess")}
+    found |= {name: load(content, backend=backend) for name, content in characters.items()}
+    if backend == "torch":
+        return found
+    doubling = tuple(("A" * 2**power,) * 2 for power in range(10))
+    word_pieces = {"type": "WordPiece", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    strip = {"type": "Strip", "strip_left": True, "strip_right": True}
+    joined = {
+        "6-mers": nucleotide_transformer_like(),
+        "bpe": dnabert2_like(500),
+        "bpe with runs": bpe_document(
+            trained_merges(100), normalizer={"type": "Sequence", "normalizers": [strip, run]}
+        ),
+        "long tokens": bpe_document((*doubling, ("C", "A"), ("CA", "CA"), ("CACA", "CACA"))),
+        "whole words": document(letters | {"ignore_merges": True, "fuse_unk": True}, [*"ACGT", "<null>", "AC"]),
+        "word pieces": document(
+            word_pieces,
+            [*"ACG", "ACG", "##A", "##C", "##G", "##T", "##GT"],
+            pre_tokenizer={"type": "BertPreTokenizer"},
+        ),
+    }
+    return found | {
+        **{name: load(content, backend=backend) for name, content in joined.items()},
+        "esm2": Tokenizer.from_pretrained("esm2", backend=backend),
+        "codons": Tokenizer.from_alphabet("ACGT", 3, backend=backend),
+        "overlapping": Tokenizer.from_alphabet("ACGT", 5, 2, backend=backend),
+    }
