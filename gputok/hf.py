@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ try:
     import tokenizers
     from transformers import BatchEncoding, TokenizersBackend
     from transformers.tokenization_utils_base import TruncationStrategy
-    from transformers.utils import PaddingStrategy, TensorType
+    from transformers.utils.generic import PaddingStrategy, TensorType
 except ImportError as error:
     raise ImportError("to_hf needs transformers 5: pip install 'gputok[transformers]'") from error
 
@@ -39,7 +39,7 @@ def to_hf(tokenizer: Tokenizer) -> GputokTokenizer:
     return GputokTokenizer(tokenizer)
 
 
-class LazyBatchEncoding(BatchEncoding):  # type: ignore[type-arg]
+class LazyBatchEncoding(BatchEncoding):
     """`word_ids()` and its kin need the objects of `tokenizers`, which are made only when asked for."""
 
     make_encodings: Callable[[], Any]
@@ -65,12 +65,15 @@ class LazyBatchEncoding(BatchEncoding):  # type: ignore[type-arg]
 class GputokTokenizer(TokenizersBackend):
     """Its `backend_tokenizer` holds the vocabulary and takes changes, and gputok follows it."""
 
+    _tokenizer: Any
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         source = tokenizer._source
         self._own_step = _step_of_gputok_alone(source.document)
         document = _unable_to_encode(source.document) if self._own_step else source.document
         backend = tokenizers.Tokenizer.from_str(json.dumps(document | {"padding": None, "truncation": None}))
-        super().__init__(tokenizer_object=backend, name_or_path=source.name, **transformers_arguments(source))
+        arguments = transformers_arguments(source) | {"name_or_path": source.name}
+        super().__init__(tokenizer_object=backend, **arguments)  # type: ignore[no-untyped-call]
         # Assigning a role, unlike passing it, does not add the token.
         for role, token in source.roles.items():
             setattr(self, role, token)
@@ -198,6 +201,9 @@ class GputokTokenizer(TokenizersBackend):
     def _encode_with_tokenizers(self, what: str, text: Any, text_pair: Any, options: Json) -> Any:
         if self._own_step:
             raise self._needs_tokenizers(what)
+        if text_pair and self._gputok()._definition.post_processor.pair is None:
+            # `tokenizers` would return no ids at all.
+            raise ValueError("this tokenizer has no template for pairs; pass single texts")
         try:
             batch = super()._encode_plus(text, text_pair, **options)
         finally:
@@ -249,7 +255,7 @@ def _as_lists(text: Any, text_pair: Any) -> tuple[list[Any], list[Any] | None]:
     if isinstance(text, str):
         # transformers drops an empty second text here, and keeps it in a batch.
         return [text], [text_pair] if text_pair else None
-    if isinstance(text, bytes) or isinstance(text_pair, str | bytes):
+    if isinstance(text, bytes) or not isinstance(text, Iterable) or isinstance(text_pair, str | bytes):
         raise TypeError("pass a str or a list of texts, and the same kind for text_pair")
     texts = list(text)
     if text_pair is not None:

@@ -21,7 +21,7 @@ def numbered(tokens: Iterable[str]) -> dict[str, int]:
     return {token: index for index, token in enumerate(tokens)}
 
 
-def bpe_model(vocab: dict[str, int], unk_token: str | None, merges: Iterable[Any] = ()) -> Json:
+def bpe_model(vocab: dict[str, int], unk_token: str | None, merges: list[Any] | None = None) -> Json:
     return {
         "type": "BPE",
         "dropout": None,
@@ -32,7 +32,7 @@ def bpe_model(vocab: dict[str, int], unk_token: str | None, merges: Iterable[Any
         "byte_fallback": False,
         "ignore_merges": False,
         "vocab": vocab,
-        "merges": list(merges),
+        "merges": merges or [],
     }
 
 

@@ -157,8 +157,8 @@ def _with_declared_tokens(document: Json, config: Config) -> Json:
     named = {token["content"] for token in config.named_tokens}
     tokens = [token | {"special": True} if token["content"] in named else token for token in listed + missing]
     # A repeat of the same declaration is skipped, so it does not undo other flags declared in between.
-    distinct = dict.fromkeys(tuple(token.items()) for token in tokens)
-    return with_added_tokens(document, [added_token(**dict(token)) for token in distinct])
+    distinct: dict[object, Json] = {tuple(token.items()): token for token in tokens}
+    return with_added_tokens(document, [added_token(**token) for token in distinct.values()])
 
 
 def _source(folder: Folder, document: Json, config: Config) -> Source:

@@ -161,6 +161,13 @@ def test_a_bad_config_value_is_named(config, tmp_path):
         Tokenizer.from_pretrained(bert_folder(tmp_path, **config))
 
 
+def test_bad_merges_are_named_when_a_class_rebuilds_the_model(tmp_path):
+    document = {"model": {"vocab": {"A": 0}, "merges": 5}}
+    write(tmp_path, tokenizer=document, tokenizer_config={"tokenizer_class": "GPT2Tokenizer"})
+    with pytest.raises(ValueError, match=r"merges.* must be a list"):
+        Tokenizer.from_pretrained(tmp_path)
+
+
 def test_a_missing_vocabulary_is_named(tmp_path):
     (esm_folder(tmp_path) / "vocab.txt").unlink()
     with pytest.raises(FileNotFoundError, match=r"no vocab\.txt"):

@@ -98,6 +98,13 @@ def test_character_classes_by_preset_folder_and_object(name, fold, tmp_path):
     assert ids(Tokenizer.from_hf(reference), texts) == expected
 
 
+def test_hyenadna_in_upper_case_is_caduceus_on_ascii():
+    texts = ["".join(map(chr, range(128))), "a[MASK][mask]"]
+    upper = Tokenizer.from_pretrained("hyenadna", case="upper")
+    assert ids(upper, texts) == ids(Tokenizer.from_pretrained("caduceus"), texts)
+    assert "host" not in repr(upper)
+
+
 def test_a_fork_with_other_ids_is_refused(tmp_path):
     config = {"tokenizer_class": "CaduceusTokenizer", "added_tokens_decoder": {1: {"content": "[EOS]"}}}
     with pytest.raises(UnsupportedTokenizerError, match=r"'\[EOS\]' the id 1"):

@@ -135,6 +135,13 @@ def test_rules_that_tokenizers_lacks_run_on_gputok_or_raise(tmp_path):
         hf.backend_tokenizer.encode("ACG")
 
 
+@pytest.mark.parametrize("words", [False, True])
+def test_pairs_raise_where_the_class_takes_none(words, tmp_path):
+    hf = Tokenizer.from_pretrained(esm_folder(tmp_path, eos_token=None)).to_hf()
+    with pytest.raises(ValueError, match="no template for pairs"):
+        hf(["A"], ["C"], is_split_into_words=words)
+
+
 def test_the_masking_collator(esm, tmp_path):
     batches = []
     for tok in (esm, AutoTokenizer.from_pretrained(esm_folder(tmp_path))):
