@@ -1,0 +1,155 @@
+"""From a FASTA file to masked batches on a CPU, against the usual stack and a hand-written NumPy loader.
+
+    python benchmarks/loader.py             # speed, on one thread and without workers
+    python benchmarks/loader.py --memory    # opening a 3 GB genome, and memory over an epoch (Linux)
+
+It exits with status 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import mmap
+import re
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from gputok import Tokenizer
+from gputok.data import Loader, MaskedLM, Windows
+
+ROWS, LENGTH, LINE = 64, 8192, 60
+HEADER = b">chr1\n"
+ROUNDS = 5
+
+
+def write_genome(path: Path, megabases: int, contigs: int = 1) -> int:
+    """Random soft-masked contigs of about this many megabases each. Returns the exact length of one."""
+    lines = np.random.default_rng(0).choice(np.frombuffer(b"ACGTacgt", np.uint8), (10**6 // LINE, LINE + 1))
+    lines[:, -1] = ord("\n")
+    with path.open("wb") as file:
+        for contig in range(contigs):
+            file.write(b">chr%d\n" % (contig + 1))
+            file.writelines([lines.tobytes()] * megabases)
+    return len(lines) * LINE * megabases
+
+
+class PyfaidxWindows(Dataset[Any]):
+    def __init__(self, path: Path, size: int, tokenizer: Any) -> None:
+        import pyfaidx
+
+        self.contig, self.size, self.tokenizer = pyfaidx.Fasta(str(path))["chr1"], size, tokenizer
+
+    def __len__(self) -> int:
+        return self.size // LENGTH
+
+    def __getitem__(self, index: int) -> Any:
+        text = self.contig[index * LENGTH : (index + 1) * LENGTH].seq
+        return self.tokenizer(text, return_special_tokens_mask=True)
+
+
+def usual_stack(path: Path, size: int, tok: Tokenizer) -> Iterable[Any]:
+    from transformers import DataCollatorForLanguageModeling
+
+    tokenizer = tok.to_hf()
+    collate = DataCollatorForLanguageModeling(tokenizer)
+    return DataLoader(PyfaidxWindows(path, size, tokenizer), ROWS, shuffle=True, collate_fn=collate)
+
+
+def numpy_loader(path: Path, size: int, tok: Tokenizer) -> Iterator[Any]:
+    """What a careful user would write for this one file and vocabulary."""
+    vocab = tok.get_vocab()
+    table = bytes(vocab.get(chr(byte).upper(), vocab["[UNK]"]) for byte in range(256))
+    rng = np.random.default_rng(0)
+    with path.open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    starts = rng.permutation(size // LENGTH) * LENGTH
+    for batch in starts[: len(starts) // ROWS * ROWS].reshape(-1, ROWS).tolist():
+        narrow = np.empty((ROWS, LENGTH + 2), np.uint8)
+        narrow[:, 0], narrow[:, -1] = vocab["[CLS]"], vocab["[SEP]"]
+        for row, start in enumerate(batch):
+            first, last = (len(HEADER) + base + base // LINE for base in (start, start + LENGTH))
+            narrow[row, 1:-1] = np.frombuffer(data[first:last].replace(b"\n", b"").translate(table), np.uint8)
+        ids = narrow.astype(np.int64)
+        chosen = np.flatnonzero((rng.random(ids.shape, np.float32) < 0.15) & (narrow >= vocab["A"]))
+        labels = np.full_like(ids, -100)
+        labels.ravel()[chosen] = ids.ravel()[chosen]
+        fates = rng.random(len(chosen), np.float32)
+        ids.ravel()[chosen[fates < 0.8]] = vocab["[MASK]"]
+        swapped = chosen[fates >= 0.9]
+        ids.ravel()[swapped] = rng.integers(vocab["A"], len(vocab), len(swapped))
+        arrays = {"input_ids": ids, "attention_mask": np.ones_like(ids), "labels": labels}
+        yield {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def megabases_per_second(batches: Iterable[Any], count: int) -> float:
+    start = time.perf_counter()
+    rows = sum(len(batch["labels"]) for batch in islice(batches, count))
+    return rows * LENGTH / (time.perf_counter() - start) / 1e6
+
+
+def measure_speed(path: Path, tok: Tokenizer) -> bool:
+    size = write_genome(path, 64)
+    settings: dict[str, Any] = {"batch_size": ROWS, "objective": MaskedLM(), "shuffle": True}
+    ordinary = Loader(Windows(path, LENGTH), tok, **settings)
+    resident = Loader(Windows(path, LENGTH), tok, resident=True, **settings)
+    usual = usual_stack(path, size, tok)
+    runs: dict[str, Callable[[], float]] = {
+        "gputok": lambda: megabases_per_second(ordinary, 100),
+        "gputok, resident": lambda: megabases_per_second(resident, 100),
+        "hand-written NumPy": lambda: megabases_per_second(numpy_loader(path, size, tok), 100),
+        "pyfaidx + transformers": lambda: megabases_per_second(usual, 1),
+    }
+    # Taking turns lets a busy moment slow them all alike. The first round only warms up.
+    rounds = [{name: run() for name, run in runs.items()} for _ in range(ROUNDS + 1)][1:]
+    print(f"{ROWS} windows of {LENGTH:,} bases a batch, median of {ROUNDS} rounds")
+    for name in runs:
+        print(f"{name:24} {statistics.median(rates[name] for rates in rounds):7.1f} M bases/s")
+    met = True
+    for name, target in (("pyfaidx + transformers", 100), ("hand-written NumPy", 1.3)):
+        ratio = statistics.median(rates["gputok"] / rates[name] for rates in rounds)
+        print(f"gputok against {name}: {ratio:.2f}x (target {target}x)")
+        met &= ratio >= target
+    return met
+
+
+def private_megabytes() -> float:
+    found = re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(found[0]) * 1024 / 1e6
+
+
+def measure_memory(path: Path, tok: Tokenizer) -> bool:
+    write_genome(path, 125, contigs=24)
+    before = private_megabytes()
+    for case in ("building its index", "with its index"):
+        start = time.perf_counter()
+        windows = Windows(path, LENGTH, max_shift=64, reverse_complement=0.5)
+        seconds = time.perf_counter() - start
+        print(f"opening 3 GB from the page cache, {case}: {seconds:.4f} s")
+    loader = Loader(windows, tok, batch_size=ROWS, objective=MaskedLM(), shuffle=True)
+    growth = max(private_megabytes() for _ in loader) - before
+    print(f"private memory over an epoch of {len(loader):,} batches: {growth:+.0f} MB at most (target 200)")
+    return seconds < 1 and growth < 200
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--memory", action="store_true", help="writes a temporary file of 3 GB")
+    measure = measure_memory if parser.parse_args().memory else measure_speed
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        met = measure(Path(folder, "genome.fa"), Tokenizer.from_pretrained("dna"))
+    sys.exit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()
