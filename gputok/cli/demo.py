@@ -1,0 +1,115 @@
+"""`gputok demo`."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from argparse import Namespace
+from collections import Counter
+from itertools import chain, cycle, islice
+
+import numpy as np
+import torch
+
+from gputok.cli.common import given_settings, input_files, load_tokenizer, plural, rate
+from gputok.corpus.losses import fix_for
+from gputok.files import read_sequences
+from gputok.tokenizer import Tokenizer
+
+_PRESETS = ("dna", "protein", "chess")
+_SHOWN_RECORDS = 3
+_SHOWN_CHARACTERS = 24
+# The timed batch: about half a million characters, as in training.
+_BATCH_CHARACTERS = 1 << 19
+_LONGEST_ROW = 8192
+_TIMED_SECONDS = 0.5
+
+Record = tuple[str, str]
+
+
+def run(arguments: Namespace) -> None:
+    records = _generated() if arguments.input is None else _first_records(arguments.input)
+    rows = _batch_rows(records)
+    names = [arguments.tokenizer] if arguments.tokenizer else _PRESETS
+    candidates = [load_tokenizer(name, given_settings(arguments))[0] for name in names]
+    tok = min(candidates, key=lambda tok: _lost(tok, rows).total())
+    device = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    tok([], device=device)
+
+    print(f"Tokenizer: {tok._source.name}, with {plural(len(tok), 'token')}")
+    print(f"Sequences: {arguments.input or 'generated DNA'}")
+    with warnings.catch_warnings():
+        # The report below says the same, with this command's options.
+        warnings.simplefilter("ignore", UserWarning)
+        for record in records[:_SHOWN_RECORDS]:
+            _show(tok, *record)
+        # Without a pad token, rows of different lengths can only be packed.
+        is_packed = tok.pad_token_id is None
+        seconds = _best_seconds(tok, rows, device, is_packed)
+
+    print()
+    for character, count in _lost(tok, rows).most_common(3):
+        fix = fix_for(tok, character)
+        print(f"Lost:      {character!r}, {plural(count, 'time')} in the batch{fix and f': try {fix}'}")
+    characters = sum(map(len, rows))
+    print(f"Back end:  {tok._route(torch.device(device))} on {device}")
+    print(f"Batch:     {plural(len(rows), 'string')} of {characters:,} characters in all, to int64 tensors")
+    print(f"Speed:     {rate(characters, seconds)} ({seconds * 1e3:.3g} ms a batch, at best)")
+
+
+def _generated() -> list[Record]:
+    letters = np.random.default_rng(0).choice(np.frombuffer(b"ACGT", np.uint8), _BATCH_CHARACTERS)
+    rows = letters.reshape(-1, _LONGEST_ROW)
+    return [(f"random_{number}", row.tobytes().decode()) for number, row in enumerate(rows, 1)]
+
+
+def _first_records(path: str) -> list[Record]:
+    records: list[Record] = []
+    room = _BATCH_CHARACTERS
+    for name, sequence in chain.from_iterable(map(read_sequences, input_files([path]))):
+        if sequence:
+            records.append((name, sequence[:room].decode(errors="replace")))
+        if (room := room - len(sequence)) <= 0:
+            break
+    if not records:
+        raise ValueError(f"{path} holds no sequence")
+    return records
+
+
+def _batch_rows(records: list[Record]) -> list[str]:
+    """Long records are cut, and a small file is repeated, to fill one batch."""
+    rows = [text[at : at + _LONGEST_ROW] for _, text in records for at in range(0, len(text), _LONGEST_ROW)]
+    return list(islice(cycle(rows), max(_BATCH_CHARACTERS // max(map(len, rows)), 1)))
+
+
+def _lost(tok: Tokenizer, rows: list[str]) -> Counter[str]:
+    found = tok.audit(rows)
+    return found.unknown + found.dropped
+
+
+def _show(tok: Tokenizer, name: str, text: str) -> None:
+    ids = tok([text[:_SHOWN_CHARACTERS]])["input_ids"][0].tolist()
+    cells = [
+        (token or "?", str(number)) for token, number in zip(tok.convert_ids_to_tokens(ids), ids, strict=True)
+    ]
+    print(f"\n>{name[:76]}")
+    print(f"  text    {text[:_SHOWN_CHARACTERS]}{'...' * (len(text) > _SHOWN_CHARACTERS)}")
+    for row, label in enumerate(("tokens", "ids")):
+        print(f"  {label:8}" + " ".join(cell[row].rjust(max(map(len, cell))) for cell in cells))
+
+
+def _best_seconds(tok: Tokenizer, rows: list[str], device: str, is_packed: bool) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        tok(rows, device=device, packed=is_packed)
+        if torch.device(device).type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter() - started
+
+    # The first call on a GPU compiles the kernels.
+    once()
+    deadline = time.perf_counter() + _TIMED_SECONDS
+    best = once()
+    while time.perf_counter() < deadline:
+        best = min(best, once())
+    return best

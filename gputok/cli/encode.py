@@ -1,0 +1,113 @@
+"""`gputok encode`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from argparse import Namespace
+from dataclasses import replace
+
+from gputok.cli.common import (
+    given_settings,
+    input_files,
+    load_tokenizer,
+    or_standard_input,
+    plural,
+    progress,
+    rate,
+    say,
+)
+from gputok.corpus.cluster import LOCAL
+from gputok.corpus.counts import Counts
+from gputok.corpus.encoder import Encoder
+from gputok.corpus.formats.jsonl import write_stream
+from gputok.corpus.losses import list_losses
+from gputok.corpus.options import Options
+from gputok.corpus.output import Output
+from gputok.corpus.run import Outcome, Workers, encode_corpus
+from gputok.files.reading import Part
+from gputok.tokenizer import Tokenizer
+
+_LOSSES_SHOWN = 5
+
+
+def run(arguments: Namespace) -> None:
+    _check_combinations(arguments)
+    to_stdout = arguments.output in (None, "-")
+    files = input_files(or_standard_input(arguments.inputs))
+    tok, entry = load_tokenizer(arguments.tokenizer, given_settings(arguments))
+    if arguments.ray is None:
+        # Fails now if the device is not there. Ray's workers may have one that this machine lacks.
+        tok([], device=arguments.device)
+    options = Options(
+        window=arguments.window,
+        stride=arguments.stride or arguments.window,
+        drop_short=arguments.drop_short,
+        add_special_tokens=not arguments.no_special_tokens,
+        eod_id=_eod_id(tok, arguments),
+        strict=arguments.strict or tok._source.strict,
+    )
+
+    with progress(files, hidden=arguments.quiet or (to_stdout and sys.stdout.isatty())) as advance:
+        started = time.perf_counter()
+        if to_stdout:
+            encoder = Encoder(tok, options, arguments.device)
+            write_stream(sys.stdout.buffer, encoder.encode_parts(map(Part, files), advance))
+            sys.stdout.flush()
+            outcome = Outcome(encoder.counts, kept=Counts())
+        else:
+            output = Output(arguments.output, arguments.format, arguments.force)
+            output.check_apart_from(files)
+            options = replace(options, format=output.format)
+            address = arguments.ray if arguments.ray != "" else os.environ.get("RAY_ADDRESS") or LOCAL
+            workers = Workers(arguments.jobs, address, arguments.device)
+            outcome = encode_corpus(
+                tok, entry, files, output, options, arguments.shard_size, workers, advance
+            )
+    if not arguments.quiet:
+        _summarize(tok, outcome, options, time.perf_counter() - started)
+
+
+def _check_combinations(arguments: Namespace) -> None:
+    if arguments.window is None and (arguments.stride or arguments.drop_short):
+        raise ValueError("--stride and --drop-short need --window")
+    if (arguments.stride or 0) > (arguments.window or 0):
+        raise ValueError(f"--stride {arguments.stride} would skip characters: it can be at most --window")
+    if arguments.ray and os.path.lexists(arguments.ray) and arguments.ray not in ("auto", LOCAL):
+        raise ValueError(f"--ray took the input {arguments.ray} for an address: put --ray after the inputs")
+    if arguments.ray is not None and arguments.device not in ("cpu", "cuda"):
+        raise ValueError(f"Ray hands out the GPUs, so --device is cpu or cuda, not {arguments.device!r}")
+    if arguments.output in (None, "-"):
+        if arguments.format not in (None, "jsonl"):
+            raise ValueError(f"--format {arguments.format} needs -o: standard output takes only JSON lines")
+        if (arguments.jobs or 1) > 1 or arguments.ray is not None:
+            raise ValueError("--jobs and --ray write shards, so they need -o")
+
+
+def _eod_id(tok: Tokenizer, arguments: Namespace) -> int | None:
+    token: str | None = arguments.eod_token
+    if token is None and arguments.append_eod:
+        token = tok._source.roles.get("eos_token") or tok._source.roles.get("sep_token")
+        if token is None:
+            raise ValueError("the tokenizer has neither an eos nor a sep token: name one with --eod-token")
+    if token is not None and token not in tok._definition.vocab:
+        raise ValueError(f"--eod-token {token!r} is not in the vocabulary, which `gputok inspect` shows")
+    return None if token is None else tok._definition.vocab[token]
+
+
+def _summarize(tok: Tokenizer, outcome: Outcome, options: Options, seconds: float) -> None:
+    counts, kept = outcome.counts, outcome.kept
+    windows = f" in {plural(counts.rows, 'window')}" if options.window else ""
+    say(
+        f"{plural(counts.records, 'record')}{windows}, {plural(counts.tokens, 'token')}, "
+        f"{counts.unknown.total():,} unknown and {counts.dropped.total():,} dropped characters, "
+        f"{seconds:.2f} s, {rate(counts.characters - kept.characters, seconds)}"
+    )
+    if kept.records:
+        say(f"  kept {plural(kept.records, 'record')} from an earlier run")
+    losses = list_losses(tok, counts)
+    for loss in losses[:_LOSSES_SHOWN]:
+        say(f"  {loss}")
+    if len(losses) > _LOSSES_SHOWN:
+        say(f"  and {len(losses) - _LOSSES_SHOWN} more, which `gputok inspect` lists")

@@ -1,0 +1,147 @@
+"""`gputok inspect`."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from argparse import Namespace
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from gputok.cli.common import given_settings, input_files, load_tokenizer, or_standard_input, plural, progress
+from gputok.corpus.encoder import Encoder
+from gputok.corpus.losses import Loss, list_losses
+from gputok.corpus.options import Options, narrowest_type
+from gputok.definition.types import Template
+from gputok.files import read_blocks
+from gputok.files.text import label_of
+from gputok.tokenizer import Tokenizer
+
+_TOKENS_SHOWN = 64
+_BAR_WIDTH = 40
+_INDENT = 12
+
+
+def run(arguments: Namespace) -> None:
+    files = input_files(or_standard_input(arguments.inputs)) if arguments.inputs else []
+    tok, _ = load_tokenizer(arguments.tokenizer, given_settings(arguments))
+    report = {"tokenizer": _describe_tokenizer(tok)}
+    if files:
+        report["input"] = _describe_input(tok, files)
+    if arguments.json:
+        print(json.dumps(report, indent=1))
+        return
+    print(*_show_tokenizer(report["tokenizer"]), sep="\n")
+    if files:
+        print("", *_show_input(report["input"]), sep="\n")
+
+
+def _describe_tokenizer(tok: Tokenizer) -> dict[str, Any]:
+    definition = tok._definition
+    vocab = dict(sorted(definition.vocab.items(), key=lambda entry: entry[1]))
+    names = {number: token for token, number in vocab.items()}
+    processor = definition.post_processor
+    devices = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+    return {
+        "name": tok._source.name,
+        "fingerprint": tok._fingerprint,
+        "model": definition.model.kind,
+        "per_character": tok._is_per_character,
+        "path": {device: tok._route(torch.device(device)) for device in devices},
+        "template": {
+            "single": _spell_template(processor.single, names, ["$A"]),
+            "pair": processor.pair and _spell_template(processor.pair, names, ["$A", "$B"]),
+        },
+        "roles": {role: {"token": token, "id": vocab[token]} for role, token in tok._source.roles.items()},
+        "model_max_length": tok._source.model_max_length,
+        "dtype": narrowest_type(tok),
+        "vocab_size": len(vocab),
+        "vocabulary": vocab,
+    }
+
+
+def _spell_template(template: Template, names: dict[int, str], texts: list[str]) -> list[str]:
+    before, between, after = (
+        [names.get(number, str(number)) for number, _ in fixed]
+        for fixed in (template.before, template.between, template.after)
+    )
+    first, *second = texts[::-1] if template.second_text_leads else texts
+    return [*before, first, *between, *second, *after]
+
+
+def _describe_input(tok: Tokenizer, files: list[str]) -> dict[str, Any]:
+    encoder = Encoder(tok, Options())
+    # Lengths are binned by how many bits they need.
+    bins: Counter[int] = Counter()
+    extremes: list[int] = []
+    with progress(files) as advance:
+        for path in files:
+            for block in read_blocks(path, advance):
+                deque(encoder.encode_block(block, label_of(path)), maxlen=0)
+                bins.update(dict(enumerate(np.bincount(np.frexp(block.lengths)[1]).tolist())))
+                extremes += [int(block.lengths.min()), int(block.lengths.max())]
+                extremes = [min(extremes), max(extremes)]
+                del block  # A chromosome must go before the next is read.
+    counts, losses = encoder.counts, list_losses(tok, encoder.counts)
+    used = range(extremes[0].bit_length(), extremes[1].bit_length() + 1) if extremes else range(0)
+    return {
+        "files": files,
+        "records": counts.records,
+        "characters": counts.characters,
+        "tokens": counts.tokens,
+        "shortest": min(extremes, default=None),
+        "longest": max(extremes, default=None),
+        "histogram": [
+            {"from": (1 << bits) >> 1, "to": (1 << bits) - 1, "records": bins[bits]} for bits in used
+        ],
+        "unknown": [asdict(loss) for loss in losses if loss.fate == "unknown"],
+        "dropped": [asdict(loss) for loss in losses if loss.fate == "dropped"],
+    }
+
+
+def _show_tokenizer(facts: dict[str, Any]) -> Iterator[str]:
+    yield _field("tokenizer", f"{facts['name']} (fingerprint {facts['fingerprint'][:12]})")
+    yield _field("model", facts["model"] + (", one token a character" if facts["per_character"] else ""))
+    yield _field("path", ", ".join(f"{device}: {route}" for device, route in facts["path"].items()))
+    yield _field("template", " ".join(facts["template"]["single"]))
+    yield _field("pairs", " ".join(facts["template"]["pair"] or ["none"]))
+    roles = (f"{role.removesuffix('_token')}={entry['token']!r}" for role, entry in facts["roles"].items())
+    yield _field("roles", " ".join(roles) or "none")
+    if facts["model_max_length"]:
+        yield _field("max length", plural(facts["model_max_length"], "token"))
+    yield _field("vocabulary", f"{plural(facts['vocab_size'], 'token')}, stored as {facts['dtype']}")
+    entries = list(facts["vocabulary"].items())
+    yield _field("", " ".join(f"{number}={_visible(token)}" for token, number in entries[:_TOKENS_SHOWN]))
+    if len(entries) > _TOKENS_SHOWN:
+        yield _field("", f"and {len(entries) - _TOKENS_SHOWN:,} more, which --json lists")
+
+
+def _show_input(facts: dict[str, Any]) -> Iterator[str]:
+    sizes = [plural(facts[noun + "s"], noun) for noun in ("record", "character", "token")]
+    yield _field("input", ", ".join([plural(len(facts["files"]), "file"), *sizes]))
+    if facts["records"]:
+        mean = facts["characters"] / facts["records"]
+        yield _field("lengths", f"{facts['shortest']:,} to {facts['longest']:,}, mean {mean:,.1f}")
+        tallest, width = max(row["records"] for row in facts["histogram"]), len(f"{2 * facts['longest']:,}")
+        for row in facts["histogram"]:
+            bar = "#" * -(-_BAR_WIDTH * row["records"] // tallest)
+            yield f"{'':{_INDENT}}{row['from']:{width},} - {row['to']:{width},} |{bar} {row['records']:,}"
+    losses = [Loss(**loss) for loss in facts["unknown"] + facts["dropped"]]
+    for index, line in enumerate([str(loss) for loss in losses] or ["no character is unknown or dropped"]):
+        yield f"{'' if index else 'lost':{_INDENT}}{line}"
+
+
+def _visible(token: str) -> str:
+    return token if token.isprintable() and token.split() == [token] else repr(token).replace(" ", r"\x20")
+
+
+def _field(name: str, text: str) -> str:
+    indent = " " * _INDENT
+    return textwrap.fill(
+        text, 100, initial_indent=name.ljust(_INDENT), subsequent_indent=indent, break_on_hyphens=False
+    )

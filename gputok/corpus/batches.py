@@ -1,0 +1,54 @@
+"""The tokenizer as a step of a Ray Data pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gputok.corpus.options import narrowest_type
+
+if TYPE_CHECKING:
+    from gputok.tokenizer import Tokenizer
+
+
+class BatchEncoder:
+    """A callable for Ray Data's `map_batches`, which replaces the text in `column` with `input_ids`.
+
+    The other columns stay. `options` are those of a tokenizer call. Rows are not padded, and have the
+    narrowest integer type, unless the options say otherwise.
+    """
+
+    def __init__(self, tok: Tokenizer, column: str = "sequence", **options: Any) -> None:
+        import torch
+
+        self._tok = tok
+        self._column = column
+        defaults = {
+            "padding": False,
+            "return_attention_mask": False,
+            "dtype": getattr(torch, narrowest_type(tok)),
+        }
+        self._options = defaults | options
+        for name in ("packed", "return_overflowing_tokens"):
+            if options.get(name):
+                raise ValueError(
+                    f"{name}=True changes the number of rows, so the other columns would not fit"
+                )
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        if self._column not in batch:
+            raise ValueError(
+                f"the batch has no column {self._column!r}: pass column= with one of {list(batch)}"
+            )
+        encoded = self._tok(
+            np.asarray(batch[self._column], object).tolist(), **self._options | {"return_tensors": "np"}
+        )
+        kept = {name: values for name, values in batch.items() if name != self._column}
+        return kept | {name: _column(values) for name, values in encoded.items()}
+
+
+def _column(rows: Any) -> Any:
+    # An array of objects, or a batch whose rows happen to be equally long would get another column type.
+    return np.fromiter(rows, object, len(rows)) if isinstance(rows, list) else rows

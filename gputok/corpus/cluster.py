@@ -1,0 +1,84 @@
+"""Makes shards on Ray."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from gputok.corpus.extras import import_extra
+from gputok.corpus.manifest import Receipt
+from gputok.corpus.plan import Shard
+from gputok.corpus.task import Task, encode_shard
+
+LOCAL = "local"
+_RETRIES = 3
+
+
+@contextmanager
+def connect(address: str, cpus: int | None = None) -> Iterator[Any]:
+    """Joins the cluster at `address`, or starts a private one for "local". Gives the `ray` module."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == LOCAL:
+        # Despite its name, this is what keeps Ray on the loopback address on any system. Without it, Ray
+        # asks for the route to a public DNS server, and listens on that interface.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    ray = import_extra("ray", "ray")
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    try:
+        if address == LOCAL:
+            _start_private_cluster(ray, cpus, quiet)
+        else:
+            ray.init(address, **quiet)
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _start_private_cluster(ray: Any, cpus: int | None, settings: dict[str, Any]) -> None:
+    from unittest import mock
+
+    with (
+        # Ray reads the variable above on import, which may have been earlier.
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # With the dashboard and usage reports off, Ray still starts their server, which then asks three
+        # clouds' metadata addresses where it is. No setting stops that, and tasks do not need the server.
+        mock.patch("ray._private.services.start_api_server", return_value=(None, None)),
+    ):
+        # Counting TPUs would query a metadata address too.
+        ray.init(LOCAL, num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, **settings)
+
+
+def run_on_ray(
+    task: Task, shards: Sequence[Shard], address: str, jobs: int | None
+) -> Generator[tuple[Shard, Receipt]]:
+    """Runs at most `jobs` shards at once. Ray runs a shard again if its worker dies."""
+    gpus = int(task.device != "cpu")
+    with connect(address, jobs) as ray:
+        # A cluster elsewhere may yet grow GPU nodes. This one would wait for ever.
+        if gpus and address == LOCAL and not ray.cluster_resources().get("GPU"):
+            raise ValueError(f"--device {task.device} needs a GPU, and Ray found none on this machine")
+        remote = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=_RETRIES)(encode_shard)
+        shared = ray.put(task)
+        waiting = iter(shards)
+        running: dict[Any, Shard] = {}
+        while True:
+            for shard in islice(waiting, jobs and jobs - len(running)):
+                running[remote.remote(shared, shard)] = shard
+            if not running:
+                return
+            (done,), _ = ray.wait(list(running))
+            shard = running.pop(done)
+            try:
+                receipt = ray.get(done)
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause from None
+            except ray.exceptions.RayError as error:
+                raise ChildProcessError(
+                    f"Ray could not finish {shard.files[0]} ({type(error).__name__}): "
+                    "running the same command again finishes the rest"
+                ) from error
+            yield shard, receipt

@@ -1,0 +1,165 @@
+"""Turns blocks of records into rows of ids, and counts what is lost on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from gputok.corpus.counts import Counts, Location, describe_location
+from gputok.corpus.losses import fix_for
+from gputok.corpus.options import Options, narrowest_type, template_ends
+from gputok.corpus.pieces import Tokens, encode_in_pieces
+from gputok.corpus.rows import Ids, Labels, Rows
+from gputok.corpus.windows import Spans, plan_rows
+from gputok.errors import UnknownCharacterError
+from gputok.files.block import Block, Bytes, Positions
+from gputok.files.reading import Part, read_blocks
+from gputok.files.text import label_of
+from gputok.kernels.tables import LOST
+
+if TYPE_CHECKING:
+    from gputok.tokenizer import Tokenizer
+
+# Scratch memory is a small multiple of this.
+BATCH_BYTES = 1 << 20
+
+
+class Encoder:
+    def __init__(self, tok: Tokenizer, options: Options, device: str = "cpu") -> None:
+        self.counts = Counts()
+        self.dtype = narrowest_type(tok)
+        # Strictness is enforced here, where the file and the record are known and a piece has its final ends.
+        self._tok = type(tok)(replace(tok._source, strict=False), tok._backend) if tok._source.strict else tok
+        self._can_drop = bool(tok._compiled.tables.possible_flags & LOST)
+        self._options = options
+        self._device = device
+        self._torch_type: torch.dtype = getattr(torch, self.dtype)
+
+    def encode_parts(
+        self, parts: Iterable[Part], advance: Callable[[int], object] | None = None
+    ) -> Iterator[Rows]:
+        for part in parts:
+            for block in read_blocks(part, advance):
+                yield from self.encode_block(block, label_of(part.path))
+                del block  # A chromosome must go before the next is read.
+
+    def encode_block(self, block: Block, file: str) -> Iterator[Rows]:
+        self.counts.records += len(block)
+        self.counts.characters += int(block.lengths.sum())
+        names = cache(block.names)
+        for spans in plan_rows(block.lengths, self._options, BATCH_BYTES):
+            labels = partial(_labels, names, spans, self._options.window is not None)
+            locate = partial(_location, file, names, spans)
+            starts = block.starts[spans.records] + spans.offsets
+            data = block.data[starts[0] : starts[-1] + spans.lengths[-1]]
+            if spans.lengths[0] > BATCH_BYTES:
+                batches = self._long_row(data, labels, locate)
+            else:
+                batches = self._short_rows(data, starts - starts[0], spans.lengths, labels, locate)
+            self.counts.rows += len(starts)
+            for rows in batches:
+                self.counts.tokens += len(rows.ids)
+                yield rows
+
+    def _short_rows(
+        self,
+        data: Bytes,
+        starts: Positions,
+        lengths: Positions,
+        labels: Callable[[], Labels],
+        locate: Callable[[int, int], Location],
+    ) -> Iterator[Rows]:
+        ids, counts = self._encode(data, starts, lengths, self._options.add_special_tokens)
+        if self._may_have_lost(ids):
+            self._audit(data, starts, lengths, locate)
+        if self._options.eod_id is not None:
+            ids, counts = np.insert(ids, np.cumsum(counts), self._options.eod_id), counts + 1
+        yield Rows(ids, counts, labels)
+
+    def _long_row(
+        self, text: Bytes, labels: Callable[[], Labels], locate: Callable[[int, int], Location]
+    ) -> Iterator[Rows]:
+        before, after = (np.array(ids, self.dtype) for ids in template_ends(self._tok, self._options))
+        yield Rows(before, np.array([len(before)]), labels, continues=True)
+        for start, stop, ids in encode_in_pieces(self._tok, text, BATCH_BYTES, self._bare_ids, self._tokens):
+            if self._may_have_lost(ids):
+                self._audit(text[start:stop], *_whole(stop - start), locate, start)
+            yield Rows(ids, np.array([len(ids)]), labels, continues=True)
+        yield Rows(after, np.array([len(after)]), labels)
+
+    def _encode(
+        self, data: Bytes, starts: Positions, lengths: Positions, template: bool
+    ) -> tuple[Ids, Positions]:
+        ids, counts = self._tok._encode_flat(
+            torch.from_numpy(data).to(self._device),
+            torch.from_numpy(lengths),
+            torch.from_numpy(starts),
+            dtype=self._torch_type,
+            add_special_tokens=template,
+        )
+        return ids.cpu().numpy(), counts.cpu().numpy()
+
+    def _bare_ids(self, text: Bytes) -> Ids:
+        return self._encode(text, *_whole(len(text)), template=False)[0]
+
+    def _tokens(self, text: Bytes) -> Tokens:
+        batch = self._tok.encode_bytes(
+            torch.from_numpy(text).to(self._device)[None],
+            torch.tensor([len(text)]),
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_offsets_mapping=True,
+        )
+        return Tokens(
+            batch["input_ids"][0].cpu().numpy().astype(self.dtype), batch["offset_mapping"][0].cpu().numpy()
+        )
+
+    def _may_have_lost(self, ids: Ids) -> bool:
+        """An audit tokenizes the text again, which most batches can be spared."""
+        unknown = self._tok._definition.model.unk_id
+        return self._can_drop or (unknown is not None and bool((ids == unknown).any()))
+
+    def _audit(
+        self,
+        data: Bytes,
+        starts: Positions,
+        lengths: Positions,
+        locate: Callable[[int, int], Location],
+        skipped: int = 0,
+    ) -> None:
+        found = self._tok._audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
+        self.counts.unknown += found.unknown
+        self.counts.dropped += found.dropped
+        for character, (row, position) in sorted(found.first.items(), key=lambda entry: entry[1]):
+            if character in self.counts.first:
+                continue
+            where = self.counts.first[character] = locate(row, skipped + position)
+            if self._options.strict:
+                fate = "unknown" if character in found.unknown else "dropped"
+                fix = fix_for(self._tok, character)
+                advice = f"try {fix}" if fix else "leave out --strict to allow it"
+                message = f"{describe_location(where)}: {character!r} would be {fate}: {advice}"
+                raise UnknownCharacterError(message, row, position, character)
+
+
+def _whole(length: int) -> tuple[Positions, Positions]:
+    return np.array([0]), np.array([length])
+
+
+def _labels(names: Callable[[], list[str]], spans: Spans, windowed: bool) -> Labels:
+    chosen = list(map(names().__getitem__, spans.records.tolist()))
+    if not windowed:
+        return Labels(chosen)
+    return Labels(chosen, spans.offsets.tolist(), (spans.offsets + spans.lengths).tolist())
+
+
+def _location(file: str, names: Callable[[], list[str]], spans: Spans, row: int, position: int) -> Location:
+    record = names()[spans.records[row]]
+    return Location(
+        file=file, record="".join(record.split()[:1]), position=int(spans.offsets[row]) + position + 1
+    )

@@ -1,0 +1,44 @@
+"""Everything, the tokenizer aside, that decides the bytes of a corpus."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from gputok.tokenizer import Tokenizer
+
+FormatName = Literal["megatron", "parquet", "jsonl"]
+_TYPES = (("uint8", 8), ("uint16", 16), ("int32", 31), ("int64", 63))
+
+
+@dataclass(frozen=True)
+class Options:
+    format: FormatName = "jsonl"
+    # Records are cut into windows of this many characters, which start `stride` apart.
+    window: int | None = None
+    stride: int | None = None
+    drop_short: bool = False
+    add_special_tokens: bool = True
+    # Appended to every row.
+    eod_id: int | None = None
+    # An unknown or dropped character, whitespace aside, is an error.
+    strict: bool = False
+
+
+def narrowest_type(tok: Tokenizer) -> str:
+    """The smallest of Megatron's integer types that holds every id."""
+    definition = tok._definition
+    # A template may name an id that the vocabulary lacks.
+    largest = max([definition.largest_id, *(token for token, _ in definition.post_processor.single.fixed)])
+    return next(name for name, bits in _TYPES if largest < 1 << bits)
+
+
+def template_ends(tok: Tokenizer, options: Options) -> tuple[list[int], list[int]]:
+    """The ids that stand before and after the text in every row."""
+    template = tok._definition.post_processor.single
+    before, after = (template.before, template.between + template.after)
+    if not options.add_special_tokens:
+        before = after = ()
+    eod = [] if options.eod_id is None else [options.eod_id]
+    return [token for token, _ in before], [token for token, _ in after] + eod

@@ -1,0 +1,47 @@
+"""Makes shards in several processes on this machine."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Generator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+
+import torch
+
+from gputok.corpus.manifest import Receipt
+from gputok.corpus.plan import Shard
+from gputok.corpus.task import Task, encode_shard
+
+
+def run_in_processes(task: Task, shards: Sequence[Shard], jobs: int) -> Generator[tuple[Shard, Receipt]]:
+    # CUDA does not survive a fork.
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(min(jobs, len(shards)), context, _start_worker)
+    try:
+        futures = {pool.submit(encode_shard, task, shard): shard for shard in shards}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+    except BrokenProcessPool as error:
+        raise ChildProcessError(
+            "a worker was killed: running the same command again finishes the rest"
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    torch.set_num_threads(1)
+    # Ctrl-C reaches every process, and only the parent should speak.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """A pool's workers would otherwise wait for ever after their parent is killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,119 @@
+"""A whole run: plan the shards, make the missing ones, and finish the output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gputok.corpus.cluster import run_on_ray
+from gputok.corpus.counts import Counts
+from gputok.corpus.formats import FORMATS
+from gputok.corpus.manifest import VERSION, Manifest, Receipt, TokenizerEntry
+from gputok.corpus.options import Options, narrowest_type
+from gputok.corpus.output import Output
+from gputok.corpus.plan import Shard, absolute, joined_key, part_size, plan_shards, stored_size
+from gputok.corpus.processes import run_in_processes
+from gputok.corpus.staging import produce
+from gputok.corpus.task import Task, encode_shard
+
+if TYPE_CHECKING:
+    from gputok.tokenizer import Tokenizer
+
+Advance = Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Who does the work. Nothing here changes a byte of the output."""
+
+    jobs: int | None = None
+    ray_address: str | None = None
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    counts: Counts
+    # The part of `counts` that earlier runs had finished.
+    kept: Counts
+
+
+def encode_corpus(
+    tok: Tokenizer,
+    entry: TokenizerEntry,
+    files: Sequence[str],
+    output: Output,
+    options: Options,
+    shard_bytes: int,
+    workers: Workers,
+    advance: Advance,
+) -> Outcome:
+    recipe = [VERSION, entry.fingerprint, asdict(options)]
+    shards = plan_shards(files, shard_bytes, FORMATS[options.format].SUFFIXES, recipe)
+    # Output with a name of its own is made as shards too, and these are then joined.
+    joined = None
+    if output.single and len(shards) == 1:
+        shards = [replace(shards[0], files=output.single)]
+    elif output.single:
+        joined = Shard(output.single, joined_key(shards))
+        shards = [replace(shard, files=tuple(f"{name}.part" for name in shard.files)) for shard in shards]
+    final = [joined] if joined else shards
+
+    with output.claim():
+        done = output.resume(final, interim=shards if joined else [])
+        if joined in done:
+            done = {shard: done[shard] for shard in final}
+        kept = Counts.total(receipt.counts for receipt in done.values())
+        missing = [] if joined in done else [shard for shard in shards if shard not in done]
+        advance(sum(map(_size, shards)) - sum(map(_size, missing)))
+
+        task = Task(tok, options, workers.device, output.work)
+        with closing(_make_shards(task, missing, workers, advance)) as made:
+            for shard, receipt in made:
+                done[shard] = receipt
+                if not joined:
+                    output.publish(receipt)
+        if joined and joined not in done:
+            done[joined] = _join(task, joined, [done[shard] for shard in shards])
+
+        inputs = [{"path": absolute(path), "bytes": stored_size(path)} for path in files]
+        manifest = Manifest(entry, options, narrowest_type(tok), inputs, [done[shard] for shard in final])
+        output.finish(manifest)
+    return Outcome(manifest.counts, kept)
+
+
+def _size(shard: Shard) -> int:
+    return sum(map(part_size, shard.parts))
+
+
+def _make_shards(
+    task: Task, shards: list[Shard], workers: Workers, advance: Advance
+) -> Generator[tuple[Shard, Receipt]]:
+    is_parallel = workers.ray_address is not None or ((workers.jobs or 1) > 1 and len(shards) > 1)
+    # Only this process can read its pipes.
+    elsewhere = [shard for shard in shards if is_parallel and shard.key]
+    for shard in shards:
+        if not (is_parallel and shard.key):
+            yield shard, encode_shard(task, shard, advance)
+    if not elsewhere:
+        return
+    if workers.ray_address is not None:
+        made = run_on_ray(task, elsewhere, workers.ray_address, workers.jobs)
+    else:
+        made = run_in_processes(task, elsewhere, workers.jobs or 1)
+    with closing(made):
+        for shard, receipt in made:
+            advance(_size(shard))
+            yield shard, receipt
+
+
+def _join(task: Task, joined: Shard, receipts: list[Receipt]) -> Receipt:
+    def write(paths: list[Path]) -> Counts:
+        sources = [[task.work / name for name in receipt.files] for receipt in receipts]
+        FORMATS[task.options.format].join(paths, sources)
+        return Counts.total(receipt.counts for receipt in receipts)
+
+    return produce(task.work, joined, write)

@@ -1,0 +1,42 @@
+"""The one function that makes a shard, wherever it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gputok.corpus.counts import Counts
+from gputok.corpus.encoder import Encoder
+from gputok.corpus.formats import FORMATS
+from gputok.corpus.manifest import Receipt
+from gputok.corpus.options import Options
+from gputok.corpus.plan import Shard
+from gputok.corpus.staging import produce
+
+if TYPE_CHECKING:
+    from gputok.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Task:
+    """What all the shards of a run share."""
+
+    tok: Tokenizer
+    options: Options
+    device: str
+    work: Path
+
+
+def encode_shard(task: Task, shard: Shard, advance: Callable[[int], object] | None = None) -> Receipt:
+    if not task.work.is_dir():
+        raise FileNotFoundError(f"a worker cannot see {task.work}: put the output on a shared file system")
+
+    def write(paths: list[Path]) -> Counts:
+        encoder = Encoder(task.tok, task.options, task.device)
+        batches = encoder.encode_parts(shard.parts, advance)
+        FORMATS[task.options.format].write(paths, batches, encoder.dtype, task.options.window is not None)
+        return encoder.counts
+
+    return produce(task.work, shard, write)

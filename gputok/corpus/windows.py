@@ -1,0 +1,49 @@
+"""Which spans of a block become rows, in batches of a bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gputok.corpus.options import Options
+from gputok.files.block import Positions
+
+_MOST_WINDOWS = 1 << 16
+
+
+class Spans(NamedTuple):
+    """For each row: its record in the block, where it starts in that record, and its length."""
+
+    records: Positions
+    offsets: Positions
+    lengths: Positions
+
+
+def plan_rows(lengths: Positions, options: Options, batch_bytes: int) -> Iterator[Spans]:
+    """A span longer than `batch_bytes` is alone in its batch."""
+    if options.window is not None:
+        yield from _windows(lengths, options.window, options, batch_bytes)
+        return
+    long = np.flatnonzero(lengths > batch_bytes).tolist()
+    for first, last in pairwise(sorted({0, *long, *(index + 1 for index in long), len(lengths)})):
+        yield Spans(np.arange(first, last), np.zeros(last - first, np.int64), lengths[first:last])
+
+
+def _windows(lengths: Positions, window: int, options: Options, batch_bytes: int) -> Iterator[Spans]:
+    stride = options.stride or window
+    if options.drop_short:
+        counts = np.maximum((lengths - window) // stride + 1, 0)
+    else:
+        # The last window is the first that reaches the end of its record. An empty record keeps one row.
+        counts = np.maximum(-((window - lengths) // stride), 0) + 1
+    ends = np.cumsum(counts)
+    total = int(counts.sum())
+    step = min(max(batch_bytes // max(min(window, int(lengths.max(initial=0))), 1), 1), _MOST_WINDOWS)
+    for first in range(0, total, step):
+        rows = np.arange(first, min(first + step, total))
+        records = np.searchsorted(ends, rows, side="right")
+        offsets = (rows - (ends - counts)[records]) * stride
+        yield Spans(records, offsets, np.minimum(lengths[records] - offsets, window))
