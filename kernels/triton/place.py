@@ -47,8 +47,8 @@ def packed_row(plan: tl.tensor, cell: tl.tensor, first_row: tl.tensor, rows: tl.
 def cell_values(
     row: tl.tensor,
     column: tl.tensor,
-    tensors: tuple[tl.tensor, ...],
-    sizes: tuple[tl.tensor, ...],
+    tensors: tl.tuple,
+    sizes: tl.tuple,
     KIND: tl.constexpr,
     ROWS: tl.constexpr,
     INDEX: tl.constexpr,
