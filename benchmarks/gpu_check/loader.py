@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,14 +26,25 @@ AUGMENTED: dict[str, Any] = {"edge": "pad", "max_shift": 9, "reverse_complement"
 
 
 def check_loader(device: str) -> None:
+    """Runs every check, and then raises an AssertionError with all that failed."""
     rows, length = (4, 256) if device == "cpu" else (32, 4096)
     tok = Tokenizer.from_pretrained("dna")
+    failures = []
     with _genome(rows * length * 20) as path:
-        for windows in (Windows(path, length), Windows(path, length, **AUGMENTED)):
-            _check_modes_agree(windows, tok, rows, device)
-            _check_nothing_waits(windows, tok, rows, length, device)
-        _check_masks(windows, tok, rows, device)
-        _check_busy_stream(windows, tok, rows, device)
+        plain, augmented = Windows(path, length), Windows(path, length, **AUGMENTED)
+        checks = [(check, plain) for check in (_check_modes_agree, _check_nothing_waits)]
+        checks += [
+            (check, augmented)
+            for check in (_check_modes_agree, _check_nothing_waits, _check_masks, _check_busy_stream)
+        ]
+        if device != "cpu":
+            checks.append((_check_host_runs_ahead, augmented))
+        for check, windows in checks:
+            try:
+                check(windows, tok, rows, device)
+            except (AssertionError, RuntimeError):
+                failures.append(traceback.format_exc())
+    assert not failures, "\n".join(failures)
 
 
 def _check_modes_agree(windows: Windows, tok: Tokenizer, rows: int, device: str) -> None:
@@ -84,19 +96,42 @@ def _check_busy_stream(windows: Windows, tok: Tokenizer, rows: int, device: str)
     expected = list(Loader(samples, tok, **options))
     size = 64 if device == "cpu" else 8192
     matrix = torch.rand(size, size, device=device)
-    for dataset, workers in ((samples, 0), (samples, 2), (iter(samples), 0)):
+    unnumbered = list(Loader(windows, tok, **options))
+    for case, dataset, settings, reference in (
+        ("no workers", samples, {}, expected),
+        ("two workers", samples, {"num_workers": 2}, expected),
+        ("an iterator", iter(samples), {}, expected),
+        ("a resident genome", windows, {"resident": True}, unnumbered),
+    ):
         copies = []
-        for batch in Loader(dataset, tok, num_workers=workers, device=device, **options):
+        for batch in Loader(dataset, tok, device=device, **options | settings):
             torch.mm(matrix, matrix)
             copies.append({name: value.clone() for name, value in batch.items()})
-        _assert_same(copies, expected, f"a busy main stream, with {workers} workers")
+        _assert_same(copies, reference, f"a busy main stream, with {case}")
 
 
-def _check_nothing_waits(windows: Windows, tok: Tokenizer, rows: int, length: int, device: str) -> None:
+def _check_host_runs_ahead(windows: Windows, tok: Tokenizer, rows: int, device: str) -> None:
+    """Padding to the longest row has to ask the GPU, but must not wait for the model's work to do so."""
+    for resident in (False, True):
+        loader = Loader(windows, tok, batch_size=rows, objective=MaskedLM(), resident=resident, device=device)
+        # New memory and new kernels may each make the whole device wait.
+        list(loader)
+        torch.cuda.synchronize(device)
+        batches = iter(loader)
+        torch.cuda._sleep(10**9)
+        for _ in range(3):
+            next(batches)
+        assert not torch.cuda.current_stream(device).query(), (
+            f"a batch waited for the main stream, {resident=}"
+        )
+
+
+def _check_nothing_waits(windows: Windows, tok: Tokenizer, rows: int, device: str) -> None:
+    fixed = _fixed_width(len(windows[0]))
     objectives = (MaskedLM(), MaskedLM(span=3, softmask_weight=0.1), CausalLM(shift=True, letters="ACGT"))
     for resident in (False, True):
         for objective in objectives:
-            options: dict[str, Any] = {"objective": objective, "resident": resident, **_fixed_width(length)}
+            options: dict[str, Any] = {"objective": objective, "resident": resident, **fixed}
             loader = Loader(windows, tok, batch_size=rows, device=device, **options)
             # The first batch may wait, while tables are copied and kernels compiled.
             next(iter(loader))
@@ -106,33 +141,39 @@ def _check_nothing_waits(windows: Windows, tok: Tokenizer, rows: int, length: in
 
 
 def time_loader(device: str) -> dict[str, float]:
-    """Median milliseconds for a batch and for a training step, with the device's work included.
+    """Mean milliseconds for a batch and for a training step, with the device's work included.
 
     The "host" figures leave out waiting for the device. Windows are shifted, and half change strand.
     """
     rows, length, layers, width = (4, 128, 1, 64) if device == "cpu" else (64, 2048, 6, 384)
     tok = Tokenizer.from_pretrained("dna")
-    shape = f"{rows} x {length}"
+    shape, fixed = f"{rows} x {length}", _fixed_width(length - 2)
+    cases: dict[str, dict[str, Any]] = {
+        "resident": {"resident": True, **fixed},
+        "resident, padded to the longest": {"resident": True},
+        "ordinary, 2 workers": {"num_workers": 2, **fixed},
+    }
     times = {}
-    with _genome(rows * length * 64) as path:
+    with _genome(rows * length * 140) as path:
         windows = Windows(path, length - 2, max_shift=9, reverse_complement=0.5)
-        for name, resident, workers in (("resident", True, 0), ("ordinary, 2 workers", False, 2)):
-            options: dict[str, Any] = {
-                "resident": resident,
-                "num_workers": workers,
-                **_fixed_width(length - 2),
-            }
+        for name, options in cases.items():
             loader = Loader(
                 windows, tok, batch_size=rows, objective=MaskedLM(), shuffle=True, device=device, **options
             )
             batches = iter(loader)
-            host, whole = _time(batches.__next__, 50, device)
+            host, whole = _time(batches.__next__, 128, device)
             times[f"masked batch of {shape}, {name}"] = whole
             times[f"masked batch of {shape}, {name}, host"] = host
             batch = next(batches)
     step = _training_step(batch, len(tok), layers, width, device)
     times[f"training step on {shape}, transformer of {layers} layers x {width}"] = _time(step, 5, device)[1]
     return times
+
+
+def resident_share(times: dict[str, float]) -> float:
+    """A resident masked batch as a share of the training step, from what `time_loader` gave."""
+    batch = next(time for label, time in times.items() if label.endswith(", resident"))
+    return batch / next(time for label, time in times.items() if label.startswith("training step"))
 
 
 def _training_step(batch: Any, vocabulary: int, layers: int, width: int, device: str) -> Callable[[], None]:
@@ -156,7 +197,7 @@ def _training_step(batch: Any, vocabulary: int, layers: int, width: int, device:
 
 
 def _time(work: Callable[[], object], repeats: int, device: str) -> tuple[float, float]:
-    """The medians until `work` returns and until the device is done too, after three calls to warm up."""
+    """The means until `work` returns and until the device is done too, after three calls to warm up."""
     host, whole = [], []
     for _ in range(3 + repeats):
         start = time.perf_counter()
@@ -165,7 +206,7 @@ def _time(work: Callable[[], object], repeats: int, device: str) -> tuple[float,
         if device != "cpu":
             torch.cuda.synchronize(device)
         whole.append(time.perf_counter() - start)
-    return 1000 * statistics.median(host[3:]), 1000 * statistics.median(whole[3:])
+    return 1000 * statistics.fmean(host[3:]), 1000 * statistics.fmean(whole[3:])
 
 
 def _assert_same(batches: Iterable[Any], expected: list[Any], case: str) -> None:
@@ -212,5 +253,7 @@ def _genome(size: int) -> Iterator[Path]:
 if __name__ == "__main__":
     chosen = sys.argv[1] if len(sys.argv) > 1 else "cuda"
     check_loader(chosen)
-    for label, milliseconds in time_loader(chosen).items():
+    measured = time_loader(chosen)
+    for label, milliseconds in measured.items():
         print(f"{milliseconds:9.3f} ms  {label}")
+    print(f"a resident batch takes {resident_share(measured):.2%} of a training step")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +23,20 @@ AnyObjective = Callable[..., Mapping[str, Any]]
 _INSPECTED_BYTES = 1 << 20
 
 
+class Encoded(NamedTuple):
+    """A batch on the device, before its objective."""
+
+    batch: Batch
+    parcel: Parcel
+    lower_case: Tensor | None
+
+    def tensors(self) -> Iterator[Tensor]:
+        # The rows of an unpadded batch are views of one tensor, so the first stands for all.
+        outputs = (value[0] if isinstance(value, list) else value for value in self.batch.values())
+        values = (*outputs, *self.parcel.fields.values(), self.lower_case)
+        return (value for value in values if isinstance(value, Tensor))
+
+
 class Finisher:
     def __init__(
         self,
@@ -32,19 +46,19 @@ class Finisher:
         device: torch.device,
         stored_template: Template | None,
     ) -> None:
-        self._tok, self._objective = tok, objective
+        self._tok, self._objective, self._device = tok, objective, device
         asked = tok._encoder.request(options, False)
         if asked.numpy and device.type != "cpu":
             raise ValueError(f"return_tensors='np' gives host arrays: leave out device={str(device)!r}")
         if objective is not None and (asked.numpy or asked.shape == "ragged"):
             raise ValueError("an objective needs input_ids as one tensor: keep padding, or pass packed=True")
-        self.needs_case = False
+        self._needs_case = False
         # What the objective needs of the tokenizer, and the user did not ask for.
         self._borrowed = {}
         if isinstance(objective, Objective):
             objective._check(tok, has_text=stored_template is None)
-            self.needs_case = objective._softmask_weight is not None and stored_template is None
-            if self.needs_case and not asked.offsets:
+            self._needs_case = objective._softmask_weight is not None and stored_template is None
+            if self._needs_case and not asked.offsets:
                 self._borrowed["offset_mapping"] = "return_offsets_mapping"
             if not asked.mask and asked.shape != "packed":
                 self._borrowed["attention_mask"] = "return_attention_mask"
@@ -74,22 +88,31 @@ class Finisher:
         """Shows the first batch to the tokenizer as text, since `encode_bytes` never warns of lost letters."""
         if not self.has_inspected:
             self.has_inspected = True
-            data = parcel.data[:_INSPECTED_BYTES].numpy().tobytes()
+            data = parcel.data.view(-1)[:_INSPECTED_BYTES].numpy().tobytes()
             spans = zip(parcel.starts.tolist(), parcel.lengths.tolist(), strict=True)
             texts = tuple(data[start : start + length] for start, length in spans)
             self._tok._encoder.encode_on_host(texts, self._tok._encoder.request({"packed": True}, False))
         return parcel
 
-    def finish(self, parcel: Parcel, seed: int) -> Batch | tuple[Any, ...]:
+    def encode(self, parcel: Parcel) -> Encoded:
+        # torch's pinned allocator keeps a freed buffer until the copies that were queued from it are done.
+        parcel = parcel.to(self._device)
+        data = parcel.data
         if self._stored:
             batch = self._stored.place(parcel)
+        elif data.dim() == 2:
+            full = torch.full(data.shape[:1], data.shape[1], device=data.device)
+            batch = self._tok.encode_bytes(data, full, **self._options)
         else:
             lengths, starts = torch.from_numpy(parcel.lengths), torch.from_numpy(parcel.starts)
-            batch = self._tok.encode_bytes(parcel.data, lengths, starts, **self._options)
+            batch = self._tok.encode_bytes(data, lengths, starts, **self._options)
+        return Encoded(batch, parcel, _lower_case_shares(parcel, batch) if self._needs_case else None)
+
+    def finish(self, encoded: Encoded, seed: int) -> Batch | tuple[Any, ...]:
+        batch, parcel, lower_case = encoded
         if self._objective is not None and self._generator is not None:
             self._generator.manual_seed(seed)
             if isinstance(self._objective, Objective):
-                lower_case = _lower_case_shares(parcel, batch) if self.needs_case else None
                 self._objective._apply(batch, self._tok, self._generator, lower_case)
             else:
                 batch = Batch(self._objective(batch, self._tok, generator=self._generator))
@@ -108,7 +131,7 @@ class Finisher:
 
 def _lower_case_shares(parcel: Parcel, batch: Batch) -> Tensor:
     """For each token, the share of its bytes that are lower-case letters."""
-    data = parcel.data
+    data = parcel.data.view(-1)
     counts = torch.zeros(len(data) + 1, dtype=torch.int64, device=data.device)
     torch.cumsum((data >= ord("a")) & (data <= ord("z")), 0, out=counts[1:])
     # Where the text of each row, and then of each token, starts in the data.

@@ -18,8 +18,8 @@ from gputok.data import state
 from gputok.data.arguments import whole_number
 from gputok.data.dataset import SequenceDataset
 from gputok.data.draws import Draws, Integers
-from gputok.data.finishing import AnyObjective, Finisher
-from gputok.data.parcel import Parcel, pack, pack_ids
+from gputok.data.finishing import AnyObjective, Encoded, Finisher
+from gputok.data.parcel import pack, pack_ids
 from gputok.data.plan import Budget, CountPlan, Ranks, TokenPlan
 from gputok.data.reading import MapReader, StreamReader, measure
 from gputok.data.resident import ResidentGenome
@@ -132,18 +132,18 @@ class Loader:
                 if len(self.dataset)
                 else "the dataset is empty"
             )
-        with closing(self._parcels(draws, first)) as parcels:
-            for step, parcel in enumerate(parcels, first):
+        with closing(self._encoded(draws, first)) as batches:
+            for step, encoded in enumerate(batches, first):
                 number = step * self._ranks.world_size + self._ranks.rank
-                batch = self._finisher.finish(parcel, draws.key("objective", number))
+                batch = self._finisher.finish(encoded, draws.key("objective", number))
                 self._batches_done = step + 1
                 yield batch
 
-    def _parcels(self, draws: Draws, first: int) -> Generator[Parcel, None, None]:
-        """This rank's batches, with their bytes on the device."""
+    def _encoded(self, draws: Draws, first: int) -> Generator[Encoded, None, None]:
+        """This rank's batches, as ids on the device."""
         reader = MapReader(self.dataset, draws, self._pack)
         if self._resident:
-            return self._gather(self._resident, reader, self._plan().batches(first))
+            return self._gather(self._resident, reader, first)
         if not self._is_stream:
             return self._load(reader, self._plan().batches(first), self._num_workers)
         # Several workers would repeat a stream that does not split itself, and reorder one that does.
@@ -157,16 +157,20 @@ class Loader:
         return self._load(stream, None, workers)
 
     def _gather(
-        self, resident: ResidentGenome, reader: MapReader, batches: Iterable[Integers]
-    ) -> Generator[Parcel, None, None]:
-        for indices in batches:
-            if not self._finisher.has_inspected:
-                self._finisher.inspect(reader[indices])
-            yield resident.gather(indices, reader.draws, copy=self._finisher.needs_case)
+        self, resident: ResidentGenome, reader: MapReader, first: int
+    ) -> Generator[Encoded, None, None]:
+        plan = self._plan()
+        if not self._finisher.has_inspected and first < len(plan):
+            self._finisher.inspect(reader[next(plan.batches(first))])
+        parcels = resident.gather(plan.batches(first), reader.draws)
+        # Each parcel is asked for inside `prepare`, so that it too is made on the side stream.
+        yield from self._conveyor.deliver(
+            range(first, len(plan)), lambda _: self._finisher.encode(next(parcels))
+        )
 
     def _load(
         self, reader: MapReader | StreamReader, sampler: Iterable[Integers] | None, workers: int
-    ) -> Generator[Parcel, None, None]:
+    ) -> Generator[Encoded, None, None]:
         on_gpu = self._device.type == "cuda"
         loader = DataLoader(
             reader,
@@ -182,7 +186,7 @@ class Loader:
         with torch.cuda.device(self._device) if on_gpu else nullcontext():
             parcels = iter(loader)
         try:
-            yield from self._conveyor.deliver(map(self._finisher.inspect, parcels))
+            yield from self._conveyor.deliver(map(self._finisher.inspect, parcels), self._finisher.encode)
         finally:
             # After an error, the garbage collector would get to this late, and stall five seconds a worker.
             if workers:

@@ -22,7 +22,8 @@ _TEXTS = (str, *_BYTES)
 
 @dataclass(frozen=True)
 class Parcel:
-    # Flat bytes, or the stored ids of Shards. Where each sequence lies in them stays on the host.
+    # Bytes, or the stored ids of Shards, end to end; [B, L] where all are known to be equally long.
+    # Where each sequence lies in them stays on the host.
     data: Tensor
     starts: Integers
     lengths: Integers
@@ -31,14 +32,16 @@ class Parcel:
     # Where the sequence stood, if the samples are tuples.
     position: int | None = None
 
-    def tensors(self) -> list[Tensor]:
-        return [self.data, *(field for field in self.fields.values() if isinstance(field, Tensor))]
-
     def map(self, change: Callable[[Tensor], Tensor]) -> Parcel:
         fields = {
             key: change(field) if isinstance(field, Tensor) else field for key, field in self.fields.items()
         }
         return replace(self, data=change(self.data), fields=fields)
+
+    def to(self, device: torch.device) -> Parcel:
+        if self.data.device == device:
+            return self
+        return self.map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
 
     def pin_memory(self) -> Parcel:
         """Called by a DataLoader, in a thread of the main process."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gputok.bases import COMPLEMENT
 from gputok.data.draws import Draws, Integers
@@ -13,6 +16,9 @@ from gputok.data.genome.base import CHUNK
 from gputok.data.parcel import Parcel
 from gputok.data.windows import Windows
 from gputok.kernels.device import upload
+
+# Finding and sending the windows of this many batches takes little longer than those of one.
+_BATCHES_AT_ONCE = 64
 
 
 class ResidentGenome:
@@ -36,27 +42,34 @@ class ResidentGenome:
         self._columns = torch.arange(windows._length, device=device)
         self._strand_tables = torch.tensor([*range(256), *COMPLEMENT], dtype=torch.uint8, device=device)
 
-    def gather(self, indices: Integers, draws: Draws, copy: bool) -> Parcel:
-        """Points into the genome where it can. With `copy`, the bytes are the windows and nothing else."""
-        found = self._windows._locate(indices, draws)
+    def gather(self, batches: Iterator[Integers], draws: Draws) -> Iterator[Parcel]:
         length = self._windows._length
-        starts, sizes = self._offsets[found.contigs] + found.starts, found.ends - found.starts
-        lengths = np.full(len(indices), length)
-        any_padded, any_minus = (sizes < length).any(), found.minus.any()
-        if not (copy or any_padded or any_minus):
-            return Parcel(self._bases, starts, lengths, {})
+        while block := list(islice(batches, _BATCHES_AT_ONCE)):
+            found = self._windows._locate(np.concatenate(block), draws)
+            starts, sizes = self._offsets[found.contigs] + found.starts, found.ends - found.starts
+            rows = [
+                starts + found.minus * (length - 1),
+                1 - 2 * found.minus,
+                starts + sizes,
+                256 * found.minus,
+            ]
+            sent = upload(np.stack(rows)[:, :, None], self._bases.device)
+            any_padded, any_minus = bool((sizes < length).any()), bool(found.minus.any())
+            counts = [len(indices) for indices in block]
+            for count, part in zip(counts, sent.split_with_sizes(counts, 1), strict=True):
+                data = self._cut(part, any_padded, any_minus)
+                yield Parcel(data, np.arange(0, count * length, length), np.full(count, length), {})
 
-        rows = np.stack(
-            [starts + found.minus * (length - 1), 1 - 2 * found.minus, starts + sizes, 256 * found.minus]
-        )
-        firsts, steps, ends, tables = upload(rows[:, :, None], self._bases.device)
+    def _cut(self, rows: Tensor, any_padded: bool, any_minus: bool) -> Tensor:
+        """`rows` is int64 [4, B, 1]: each window's first base, direction, end and strand table."""
+        if not (any_padded or any_minus):
+            return self._bases.unfold(0, self._windows._length, 1)[rows[0, :, 0]]
+        firsts, steps, ends, tables = rows.unbind()
         sources = torch.addcmul(firsts, steps, self._columns)
         if any_padded:
             sources.masked_fill_(sources >= ends, len(self._bases) - 1)
-        data = self._bases[sources]
-        if any_minus:
-            data = self._strand_tables[data + tables]
-        return Parcel(data.view(-1), np.arange(len(indices)) * length, lengths, {})
+        data = self._bases.take(sources)
+        return self._strand_tables.take(data + tables) if any_minus else data
 
     def _upload(self, contigs: Integers) -> None:
         position, pending = 0, bytearray()

@@ -1,13 +1,22 @@
-"""Copies to the device that never make the host wait."""
+"""Work on a side stream, so that neither the host nor a batch waits for the training step."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
 
 import torch
+from torch import Tensor
 
-from gputok.data.parcel import Parcel
 from gputok.encoding.options import resolve_device
+
+
+class _HasTensors(Protocol):
+    def tensors(self) -> Iterable[Tensor]: ...
+
+
+Item = TypeVar("Item")
+Ready = TypeVar("Ready", bound=_HasTensors)
 
 
 def indexed_device(device: torch.device | str | int | None) -> torch.device:
@@ -16,37 +25,33 @@ def indexed_device(device: torch.device | str | int | None) -> torch.device:
 
 
 class Conveyor:
-    """Moves parcels to the device. On a GPU, each is copied on a side stream while the one before is in use."""
+    """Prepares batches. On a GPU it does so on a side stream, while the one before is in use."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        # Its few short kernels should not queue behind the model's long ones.
+        is_gpu = device.type == "cuda"
+        self._stream = torch.cuda.Stream(device, priority=-1) if is_gpu else None  # type: ignore[no-untyped-call]
 
-    def deliver(self, parcels: Iterator[Parcel]) -> Iterator[Parcel]:
+    def deliver(self, items: Iterable[Item], prepare: Callable[[Item], Ready]) -> Iterator[Ready]:
         stream = self._stream
         if stream is None:
-            for parcel in parcels:
-                yield parcel.map(lambda tensor: tensor.to(self._device))
+            yield from map(prepare, items)
             return
         ahead = None
-        for parcel in parcels:
-            current, ahead = ahead, self._start_copy(parcel, stream)
+        # `items` may run a user's dataset, which stays on the user's stream.
+        for item in items:
+            with torch.cuda.stream(stream):
+                current, ahead = ahead, (prepare(item), stream.record_event())
             if current:
                 yield self._hand_over(*current)
         if ahead:
             yield self._hand_over(*ahead)
 
-    def _start_copy(self, parcel: Parcel, stream: torch.cuda.Stream) -> tuple[Parcel, torch.cuda.Event]:
-        # torch's pinned allocator keeps a freed buffer until the copies that were queued from it are done.
-        with torch.cuda.stream(stream):
-            return parcel.map(
-                lambda tensor: tensor.to(self._device, non_blocking=True)
-            ), stream.record_event()
-
-    def _hand_over(self, parcel: Parcel, copied: torch.cuda.Event) -> Parcel:
+    def _hand_over(self, ready: Ready, done: torch.cuda.Event) -> Ready:
         stream = torch.cuda.current_stream(self._device)
-        stream.wait_event(copied)
+        stream.wait_event(done)
         # The memory belongs to the side stream, which must not reuse it while this one has work queued on it.
-        for tensor in parcel.tensors():
+        for tensor in ready.tensors():
             tensor.record_stream(stream)
-        return parcel
+        return ready

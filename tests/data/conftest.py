@@ -1,7 +1,7 @@
 import pytest
+from data.genomes import fasta
 
 import gputok
-from data.genomes import fasta
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from data.genomes import CONTIGS, bgzip, fasta, tiles, twobit
+
 from gputok.data import Records, Windows
 
 CLEAN = fasta()

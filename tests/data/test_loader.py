@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from data.genomes import CONTIGS, random_dna
 from torch.utils.data import IterableDataset, Subset, get_worker_info
 
-from data.genomes import CONTIGS, random_dna
 from gputok import Tokenizer, UnknownCharacterError
 from gputok.data import CausalLM, Loader, MaskedLM, Records, Windows, read_sequences
 

@@ -3,9 +3,9 @@ import pickle
 import pytest
 import tokenizers
 import torch
+from data.genomes import random_dna
 from tokenizers import models, pre_tokenizers, processors
 
-from data.genomes import random_dna
 from gputok import Tokenizer
 from gputok.data import CausalLM, Loader, MaskedLM, masking, objectives
 

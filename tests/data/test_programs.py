@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from data.genomes import fasta, random_dna
+
 from gputok.data import CausalLM, Loader
 
 ROOT = Path(__file__).parents[2]
@@ -150,4 +150,4 @@ def test_the_recipes_in_the_manual_run(genome, write, monkeypatch):
 def test_gpu_check_rehearsal():
     module = load("benchmarks/gpu_check/loader.py")
     module.check_loader("cpu")
-    assert len(module.time_loader("cpu")) == 5
+    assert len(module.time_loader("cpu")) == 7

@@ -4,8 +4,8 @@ import pickle
 import tracemalloc
 
 import pytest
-
 from data.genomes import CONTIGS, other_strand
+
 from gputok.data import Records, Windows
 
 

@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from data.genomes import CONTIGS, bgzip, fasta, other_strand, twobit
 from torch.utils.data import ConcatDataset, DataLoader
 
-from data.genomes import CONTIGS, bgzip, fasta, other_strand, twobit
 from gputok.data import Records, Windows
 
 BED = "chr1\t100\t130\tfirst gene\t0\t+\nchr2\t7\t32\t\t0\t-\nchrM\t323\t333\n"

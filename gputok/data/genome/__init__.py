@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gputok.data.genome.base import Genome
 from gputok.data.genome.fasta import open_fasta
-from gputok.data.mapped import MappedFile
 from gputok.data.genome.twobit import BYTE_ORDERS, TwoBit
+from gputok.data.mapped import MappedFile
 
 __all__ = ["Genome", "open_genome"]
 
