@@ -43,15 +43,20 @@ class Kernel:
     def __call__(self, items: int, *arguments: Any) -> None:
         """Runs a program for each tile of `items`. The kernel's last parameter gets the tile's size."""
         tile, first = self.tile, arguments[0]
-        grid = (-(-items // tile.size), 1, 1)
-        if not items:
+        programs = -(-items // tile.size)
+        if not programs:
             return
-        key = (first.device, first.dtype, tile.size, tile.warps, *arguments[self._first_constant :])
-        if compiled := self._compiled.get(key):
-            compiled[grid](*arguments, tile.size)
-        else:
-            compiled = self.jitted[grid](*arguments, tile.size, num_warps=tile.warps)
-            self._compiled[key] = None if INTERPRETED else compiled
+        device = first.get_device()
+        key = (device, first.dtype, tile.size, tile.warps, *arguments[self._first_constant :])
+        if known := self._compiled.get(key):
+            # The launcher as torch's compiler calls it. The Nones are a profiler's metadata and hooks.
+            run, stream_of, function, metadata = known
+            run(programs, 1, 1, stream_of(device), function, metadata, None, None, None, *arguments, tile.size)
+            return
+        binary = self.jitted[(programs,)](*arguments, tile.size, num_warps=tile.warps)
+        if not INTERPRETED:
+            stream_of = triton.runtime.driver.active.get_current_stream
+            self._compiled[key] = binary.run, stream_of, binary.function, binary.packed_metadata
 
 
 def kernel(

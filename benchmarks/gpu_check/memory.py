@@ -1,0 +1,18 @@
+"""Every kernel on a few small batches, for compute-sanitizer to watch."""
+
+from __future__ import annotations
+
+import warnings
+
+from benchmarks.gpu_check.cases import compare
+from benchmarks.gpu_check.setting import Setting
+from benchmarks.specimens import every_kind
+from gputok import Tokenizer
+
+
+def run(setting: Setting) -> None:
+    warnings.simplefilter("ignore")
+    for number, native in enumerate(every_kind("native").values()):
+        tok = Tokenizer(native._source, "triton")
+        for seed, (rows, width) in enumerate(((3, 7), (3, 4099)), number * 2):
+            compare(tok, native, rows, width, setting.device, seed)

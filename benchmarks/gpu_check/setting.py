@@ -1,0 +1,20 @@
+"""What every stage is told."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+# The tokenizers of the agreement stage are dealt to this many processes.
+SHARES = 7
+
+
+class Setting(NamedTuple):
+    is_rehearsal: bool
+    share: int = 0
+    fasta: Path | None = None
+    bpe: str | None = None
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.is_rehearsal else "cuda"

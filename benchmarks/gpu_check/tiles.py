@@ -1,0 +1,30 @@
+"""Times whole calls with other tile sizes for one kernel at a time."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from benchmarks.gpu_check.clock import rows_of, seconds, timed_tokenizers
+from benchmarks.gpu_check.setting import Setting
+from gputok.kernels.triton import chain, match, merges, place, scan
+from gputok.kernels.triton.launch import Tile
+
+SWEEPS = (
+    ("characters", place.place, ((512, 4), (512, 2), (1024, 8), (2048, 4), (2048, 8), (4096, 8))),
+    ("characters", scan.scan, ((1, 1), (2, 1), (8, 4))),
+    ("6-mers", match.match_longest, ((128, 1), (256, 4), (512, 4))),
+    ("6-mers", chain.collect, ((32, 1), (128, 4))),
+    ("BPE", merges.settle, ((32, 1), (128, 1), (128, 4))),
+)
+
+
+def run(setting: Setting) -> None:
+    tokenizers, data = timed_tokenizers(setting), rows_of(setting, 8192)
+    print("ms a call, by tile size/warps; the first is the one in use")
+    for kind, kernel, others in SWEEPS:
+        chosen, cells = kernel.tile, []
+        for kernel.tile in (chosen, *(Tile(*other) for other in others[: 1 if setting.is_rehearsal else None])):
+            taken = seconds(partial(tokenizers[kind].encode_bytes, *data), setting, calls=3)
+            cells.append(f"{kernel.tile.size}/{kernel.tile.warps} {taken * 1e3:.3f}")
+        kernel.tile = chosen
+        print(f"{kind}, {kernel.jitted.__name__}: {', '.join(cells)}")
