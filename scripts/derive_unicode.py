@@ -26,10 +26,11 @@ def edges(member: Callable[[str], bool]) -> list[int]:
     return sorted(inside ^ {point + 1 for point in inside})
 
 
-def changes(normalize: Callable[[str], str]) -> list[list[int]]:
-    """Rows of a code point and what it becomes. Hangul decomposes by arithmetic, so it is left out."""
+def changes(normalize: Callable[[str], str]) -> dict[str, str]:
+    """What each character becomes. Hangul decomposes by arithmetic, so it is left out."""
+    # Strings, since reading thousands of lists sets off a garbage collection that outlasts the whole load.
     results = ((c, normalize(c)) for c in CHARACTERS if ord(c) not in HANGUL_SYLLABLES)
-    return [[ord(c), *map(ord, result)] for c, result in results if result != c]
+    return {c: result for c, result in results if result != c}
 
 
 def bert(**enabled: bool) -> Callable[[str], str]:

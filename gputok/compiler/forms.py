@@ -78,9 +78,9 @@ class Forms:
             case MapUnicode() | Substitute():
                 self._map(_mapping(step))
             case ReplaceSet(characters, content, surround):
-                hit = np.unique(self.points[unicode.members(characters, self.points)]).tolist()
-                text = points_of(content).tolist()
-                self._map(unicode.mapping_of([[p, *text, *([p, *text] if surround else [])] for p in hit]))
+                hit = map(chr, self.points[unicode.members(characters, self.points)].tolist())
+                forms = {c: content + c + content if surround else content for c in hit}
+                self._map(unicode.mapping_of(forms))
             case ReplaceText(literal):
                 self.send_literals_to_host([literal], f"Replace of {literal!a}")
             case ReplaceRun():
@@ -141,7 +141,7 @@ def witness(literal: str) -> str:
 def _mapping(step: MapUnicode | Substitute) -> Mapping:
     if isinstance(step, MapUnicode):
         return unicode.named_mapping(step.table)
-    return unicode.mapping_of([[ord(key), *map(ord, value)] for key, value in step.replacements.items()])
+    return unicode.mapping_of(step.replacements)
 
 
 def _range_starts(steps: tuple[NormalizerStep, ...], sets: Iterable[CharacterSet]) -> Int64s:

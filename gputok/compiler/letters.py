@@ -73,7 +73,9 @@ class Letters:
         self.numbers = {character: number for number, (character, _) in enumerate(self.frequencies)}
         alphabet = points_of("".join(self.numbers))
         own = self._traits(alphabet)
-        self._other_traits = np.unique(self._traits(every_kind[~np.isin(every_kind, alphabet)]))
+        others = self._traits(every_kind[~np.isin(every_kind, alphabet)])
+        # np.unique would import numpy.ma, which takes longer than the rest of a small load.
+        self._other_traits = np.array(sorted(set(others.tolist())), np.int64)
         edges = [ALONE | t.SEPARATOR, ALONE | t.SEPARATOR | t.GAP_EDGE, ALONE | t.GAP_EDGE]
         self.traits = np.concatenate([own, self._other_traits, edges]).astype(np.int32)
         self.count = len(self.traits) - 1

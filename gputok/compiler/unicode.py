@@ -65,14 +65,12 @@ def contains(characters: CharacterSet, character: str) -> bool:
     return (named or character in characters.listed) != characters.negated
 
 
-def mapping_of(rows: list[list[int]]) -> Mapping:
-    """From rows of a key and its values."""
-    rows = sorted(rows)
-    return Mapping(
-        np.array([row[0] for row in rows], np.int64),
-        np.cumsum([0, *(len(row) - 1 for row in rows)], dtype=np.int64),
-        np.array([value for row in rows for value in row[1:]], np.int64),
-    )
+def mapping_of(replacements: dict[str, str]) -> Mapping:
+    """Each key is one character."""
+    keys = sorted(replacements)
+    values = [replacements[key] for key in keys]
+    starts = np.cumsum([0, *map(len, values)], dtype=np.int64)
+    return Mapping(points_of("".join(keys)), starts, points_of("".join(values)))
 
 
 @cache
