@@ -15,7 +15,7 @@ from gputok.compiler.models import Joining, build_join, greedy_joining, joining_
 from gputok.compiler.rules import WORD, Match, Span, TextRules, normalized_tokens
 from gputok.compiler.unicode import points_of
 from gputok.definition.fields import unsupported
-from gputok.definition.patterns import ANY, SPACE
+from gputok.definition.patterns import SPACE
 from gputok.definition.types import (
     AddedToken,
     CharacterSet,
@@ -65,7 +65,8 @@ class Compiled:
 
 def compile_definition(definition: Definition) -> Compiled:
     model, pre_tokenizer = definition.model, definition.pre_tokenizer
-    splits, frames = _character_splits(definition)
+    splits = [split for split in pre_tokenizer.splits if isinstance(split, SplitCharacters)]
+    frames = pre_tokenizer.frames
     normalized = normalized_tokens(definition)
     forms = _forms(definition, normalized, splits)
     joining = greedy_joining(definition, normalized, forms)
@@ -131,14 +132,6 @@ def compile_definition(definition: Definition) -> Compiled:
     if (byte_entries & t.SEQUENTIAL).any():
         host_rules.append("merges across dropped characters")
     return Compiled(tables, tuple(dict.fromkeys(host_rules)), TextRules(definition, normalized), letters)
-
-
-def _character_splits(definition: Definition) -> tuple[list[SplitCharacters], Frames | None]:
-    splits = [split for split in definition.pre_tokenizer.splits if isinstance(split, SplitCharacters)]
-    frames = definition.pre_tokenizer.frames
-    if frames and frames.size == 1:
-        return [SplitCharacters(ANY, "Isolated"), *splits], None
-    return splits, frames
 
 
 def _forms(definition: Definition, normalized: dict[str, AddedToken], splits: list[SplitCharacters]) -> Forms:

@@ -30,6 +30,8 @@ def parse_pre_tokenizer(component: object) -> PreTokenizer:
         del nodes[0]
     byte_level = nodes.pop() if nodes and nodes[-1]["type"] == "ByteLevel" else None
     splits = tuple(split for node in nodes for split in _splits(node))
+    if frames and frames.size == 1:
+        frames, splits = None, (SplitCharacters(ANY, "Isolated"), *splits)
     if frames and (byte_level or any(isinstance(split, SplitText) for split in splits)):
         raise unsupported("fixed-length pieces followed by ByteLevel or by a Split on several characters")
     if byte_level is None:
