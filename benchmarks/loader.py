@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import mmap
+import os
 import re
 import statistics
 import sys
@@ -29,7 +30,7 @@ from gputok.data import Loader, MaskedLM, Windows
 
 ROWS, LENGTH, LINE = 64, 8192, 60
 HEADER = b">chr1\n"
-ROUNDS = 5
+ROUNDS = 9
 
 
 def write_genome(path: Path, megabases: int, contigs: int = 1) -> int:
@@ -58,9 +59,16 @@ class PyfaidxWindows(Dataset[Any]):
 
 
 def usual_stack(path: Path, size: int, tok: Tokenizer) -> Iterable[Any]:
-    from transformers import DataCollatorForLanguageModeling
+    from tokenizers import Tokenizer as RustTokenizer
+    from tokenizers import models, normalizers, processors
+    from transformers import DataCollatorForLanguageModeling, PreTrainedTokenizerFast
 
-    tokenizer = tok.to_hf()
+    # BPE without merges is the quickest way for `tokenizers` to give one id a letter.
+    vocab = {token if len(token) > 1 else token.lower(): id for token, id in tok.get_vocab().items()}
+    rust = RustTokenizer(models.BPE(vocab, [], unk_token="[UNK]"))
+    rust.normalizer = normalizers.Lowercase()
+    rust.post_processor = processors.BertProcessing(("[SEP]", vocab["[SEP]"]), ("[CLS]", vocab["[CLS]"]))
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=rust, pad_token="[PAD]", mask_token="[MASK]")
     collate = DataCollatorForLanguageModeling(tokenizer)
     return DataLoader(PyfaidxWindows(path, size, tokenizer), ROWS, shuffle=True, collate_fn=collate)
 
@@ -91,10 +99,27 @@ def numpy_loader(path: Path, size: int, tok: Tokenizer) -> Iterator[Any]:
         yield {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
+def unmasked(batch: Any) -> torch.Tensor:
+    return torch.where(batch["labels"] == -100, batch["input_ids"], batch["labels"])
+
+
+def check_same_work(loaders: dict[str, Iterable[Any]], windows: Windows, tok: Tokenizer) -> None:
+    """Every loader's first batch must be windows of the genome, with the same ids and share of labels."""
+    rows = {row.tobytes() for row in tok(list(windows), dtype=torch.uint8, return_tensors="np").input_ids}
+    for name, loader in loaders.items():
+        batch = next(iter(loader))
+        share = float((batch["labels"] != -100).float().mean())
+        if abs(share - 0.15) > 0.01 or any(
+            row.tobytes() not in rows for row in unmasked(batch).byte().numpy()
+        ):
+            raise SystemExit(f"{name} gives other batches than the rest")
+
+
 def megabases_per_second(batches: Iterable[Any], count: int) -> float:
-    start = time.perf_counter()
+    # All of them run on one thread, and processor time is spared most of what else the machine is doing.
+    start = time.process_time()
     rows = sum(len(batch["labels"]) for batch in islice(batches, count))
-    return rows * LENGTH / (time.perf_counter() - start) / 1e6
+    return rows * LENGTH / (time.process_time() - start) / 1e6
 
 
 def measure_speed(path: Path, tok: Tokenizer) -> bool:
@@ -103,6 +128,8 @@ def measure_speed(path: Path, tok: Tokenizer) -> bool:
     ordinary = Loader(Windows(path, LENGTH), tok, **settings)
     resident = Loader(Windows(path, LENGTH), tok, resident=True, **settings)
     usual = usual_stack(path, size, tok)
+    loaders = {"gputok": ordinary, "NumPy": numpy_loader(path, size, tok), "transformers": usual}
+    check_same_work(loaders, ordinary.dataset, tok)
     runs: dict[str, Callable[[], float]] = {
         "gputok": lambda: megabases_per_second(ordinary, 100),
         "gputok, resident": lambda: megabases_per_second(resident, 100),
@@ -146,6 +173,7 @@ def main() -> None:
     parser.add_argument("--memory", action="store_true", help="writes a temporary file of 3 GB")
     measure = measure_memory if parser.parse_args().memory else measure_speed
     torch.set_num_threads(1)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     with tempfile.TemporaryDirectory() as folder:
         met = measure(Path(folder, "genome.fa"), Tokenizer.from_pretrained("dna"))
     sys.exit(0 if met else 1)

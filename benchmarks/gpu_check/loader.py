@@ -19,10 +19,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from benchmarks.gpu_check.setting import Setting
 from gputok import Tokenizer
 from gputok.data import CausalLM, Loader, MaskedLM, Windows
 
 AUGMENTED: dict[str, Any] = {"edge": "pad", "max_shift": 9, "reverse_complement": 0.5}
+
+
+def run(setting: Setting) -> None:
+    check_loader(setting.device)
 
 
 def check_loader(device: str) -> None:
@@ -141,9 +146,9 @@ def _check_nothing_waits(windows: Windows, tok: Tokenizer, rows: int, device: st
 
 
 def time_loader(device: str) -> dict[str, float]:
-    """Mean milliseconds for a batch and for a training step, with the device's work included.
+    """Rows for a table: mean times of a masked batch and of a training step, and the one against the other.
 
-    The "host" figures leave out waiting for the device. Windows are shifted, and half change strand.
+    Windows are shifted, and half change strand. Only the "host" figures leave out waiting for the device.
     """
     rows, length, layers, width = (4, 128, 1, 64) if device == "cpu" else (64, 2048, 6, 384)
     tok = Tokenizer.from_pretrained("dna")
@@ -153,7 +158,7 @@ def time_loader(device: str) -> dict[str, float]:
         "resident, padded to the longest": {"resident": True},
         "ordinary, 2 workers": {"num_workers": 2, **fixed},
     }
-    times = {}
+    times, table = {}, {}
     with _genome(rows * length * 140) as path:
         windows = Windows(path, length - 2, max_shift=9, reverse_complement=0.5)
         for name, options in cases.items():
@@ -162,18 +167,14 @@ def time_loader(device: str) -> dict[str, float]:
             )
             batches = iter(loader)
             host, whole = _time(batches.__next__, 128, device)
-            times[f"masked batch of {shape}, {name}"] = whole
-            times[f"masked batch of {shape}, {name}, host"] = host
+            times[name] = whole
+            table[f"Masked batch of {shape}, {name}: ms"] = whole
+            table[f"Masked batch of {shape}, {name}: ms on the host"] = host
             batch = next(batches)
-    step = _training_step(batch, len(tok), layers, width, device)
-    times[f"training step on {shape}, transformer of {layers} layers x {width}"] = _time(step, 5, device)[1]
-    return times
-
-
-def resident_share(times: dict[str, float]) -> float:
-    """A resident masked batch as a share of the training step, from what `time_loader` gave."""
-    batch = next(time for label, time in times.items() if label.endswith(", resident"))
-    return batch / next(time for label, time in times.items() if label.startswith("training step"))
+    _, step = _time(_training_step(batch, len(tok), layers, width, device), 5, device)
+    table[f"Training step on {shape}, transformer of {layers} layers x {width}: ms"] = step
+    table["Resident masked batch: % of that step"] = 100 * times["resident"] / step
+    return table
 
 
 def _training_step(batch: Any, vocabulary: int, layers: int, width: int, device: str) -> Callable[[], None]:
@@ -253,7 +254,5 @@ def _genome(size: int) -> Iterator[Path]:
 if __name__ == "__main__":
     chosen = sys.argv[1] if len(sys.argv) > 1 else "cuda"
     check_loader(chosen)
-    measured = time_loader(chosen)
-    for label, milliseconds in measured.items():
-        print(f"{milliseconds:9.3f} ms  {label}")
-    print(f"a resident batch takes {resident_share(measured):.2%} of a training step")
+    for label, value in time_loader(chosen).items():
+        print(f"{value:9.3f}  {label}")

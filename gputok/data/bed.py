@@ -17,6 +17,7 @@ from gputok.data.lines import numbered_lines
 
 _STRAND_COLUMN = 5
 _IS_MINUS = {"+": False, "-": True, ".": False, "*": False, "": False}
+_COORDINATE = re.compile(r"[0-9]{1,18}")
 _NUMBER = re.compile(r"\W*\d[\d\We]*")
 
 
@@ -45,7 +46,7 @@ def read_bed(path: Path, genome: Genome) -> Intervals:
         if fields == column_names or (not rows and _names_columns(fields, contigs)):
             column_names = fields
             continue
-        if len(fields) < 3 or not (fields[1].isdecimal() and fields[2].isdecimal()):
+        if len(fields) < 3 or not all(map(_COORDINATE.fullmatch, fields[1:3])):
             raise ValueError(
                 f"{place}: expected a contig, a start and an end (whole numbers from 0) with tabs or spaces "
                 f"between them, but found {' '.join(fields)[:80]!r}. Correct the line, or start it with #"

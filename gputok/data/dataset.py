@@ -57,7 +57,7 @@ class SequenceDataset(Dataset[bytes], ABC):
         """Tells datasets apart without reading them whole. A moved or recompressed file keeps it."""
         digest = blake2b(digest_size=8)
         for part in self._identity():
-            digest.update(part.astype("<i8") if isinstance(part, np.ndarray) else repr(part).encode())
+            digest.update(part.astype("<i8").data if isinstance(part, np.ndarray) else repr(part).encode())
         return digest.hexdigest()
 
 

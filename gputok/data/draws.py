@@ -58,10 +58,11 @@ class Draws:
 
 def _scramble(counters: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
     """SplitMix64's outputs at `counters`."""
-    bits = counters * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits: NDArray[np.uint64] = counters * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
+    bits ^= bits >> np.uint64(31)
+    return bits
 
 
 _loader_draws: ContextVar[Draws] = ContextVar("loader_draws")

@@ -62,7 +62,7 @@ class Finisher:
                 self._borrowed["offset_mapping"] = "return_offsets_mapping"
             if not asked.mask and asked.shape != "packed":
                 self._borrowed["attention_mask"] = "return_attention_mask"
-        self._options = options | dict.fromkeys(self._borrowed.values(), True)
+        self._options: dict[str, Any] = options | dict.fromkeys(self._borrowed.values(), True)
         self._stored = None if stored_template is None else StoredPlacer(tok, stored_template, self._options)
         self._request = self._stored.request if self._stored else asked
         self._generator = None if objective is None else torch.Generator(device)
@@ -85,7 +85,7 @@ class Finisher:
         )
 
     def inspect(self, parcel: Parcel) -> Parcel:
-        """Shows the first batch to the tokenizer as text, since `encode_bytes` never warns of lost letters."""
+        """Encodes the first batch as text too, since `encode_bytes` never warns of lost letters."""
         if not self.has_inspected:
             self.has_inspected = True
             data = parcel.data.view(-1)[:_INSPECTED_BYTES].numpy().tobytes()
@@ -144,4 +144,4 @@ def _lower_case_shares(parcel: Parcel, batch: Batch) -> Tensor:
     else:
         starts = starts[:, None]
     first, last = (batch["offset_mapping"] + starts[..., None]).unbind(-1)
-    return (counts[last] - counts[first]).float() / (last - first).clamp(min=1)
+    return torch.div((counts[last] - counts[first]).float(), (last - first).clamp(min=1))

@@ -9,7 +9,6 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import torch
 from torch import distributed
 from torch.utils.data import DataLoader, IterableDataset
@@ -36,7 +35,7 @@ class Loader:
 
     `dataset` is map-style or iterable, and gives str, bytes, or dicts or tuples that hold one. Give either
     `batch_size` or `max_tokens`, each for one rank. `resident` keeps the genome of a `Windows` on the device.
-    Ranks get disjoint samples and equally many batches; where that would lose a sample, `evaluation` keeps it.
+    Ranks get disjoint samples and equally many batches; `evaluation` keeps any sample that this would lose.
     Any other keyword is an option of `Tokenizer.encode_bytes`.
     """
 
@@ -99,8 +98,9 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out, as plain JSON data. It suits every rank."""
-        settings = {"seed": self._draws.seed, "shuffle": self._shuffle, "world_size": self._ranks.world_size}
-        settings |= {"evaluation": self._ranks.keep_all, "batch_size": None, "max_tokens": None}
+        settings: dict[str, Any] = {"seed": self._draws.seed, "shuffle": self._shuffle}
+        settings |= {"world_size": self._ranks.world_size, "evaluation": self._ranks.keep_all}
+        settings |= {"batch_size": None, "max_tokens": None}
         settings |= asdict(self._size) if isinstance(self._size, Budget) else {"batch_size": self._size}
         return {
             "format": state.FORMAT,
@@ -128,7 +128,7 @@ class Loader:
         self._resuming = False
         if not self._is_stream and not len(self) and not self._ranks.keep_all:
             raise ValueError(
-                f"{len(self.dataset)} samples are too few to give each of {self._ranks.world_size} ranks a batch"
+                f"{len(self.dataset)} samples are too few for {self._ranks.world_size} ranks"
                 if len(self.dataset)
                 else "the dataset is empty"
             )
@@ -201,7 +201,7 @@ class Loader:
         if not isinstance(self._size, Budget):
             return CountPlan(len(self.dataset), self._size, shuffle, self._ranks)
         if isinstance(self.dataset, Windows):
-            cost = int(self._size.costs(np.array([self.dataset._length]))[0])
+            cost = int(self._size.costs(self.dataset.lengths[:1])[0])
             return CountPlan(len(self.dataset), self._size.max_tokens // cost, shuffle, self._ranks)
         return TokenPlan(self._lengths, self._size, shuffle, self._ranks)
 

@@ -47,18 +47,23 @@ def mask_by_gap(
     ids: Tensor, recipe: Recipe, classes: TokenClasses, mask_id: int, generator: Generator | None
 ) -> Tensor:
     """Draws only the gaps between chosen tokens, which on a CPU is several times as fast."""
-    positions = _draw_starts(ids.numel() + recipe.span - 1, recipe.start_rate(), generator)
-    fates = torch.rand(len(positions), generator=generator, device=ids.device, dtype=torch.float32)
+    positions = _draw_events(ids.numel() + recipe.span - 1, recipe.start_rate(), generator)
+    # Most of the chosen become the mask token, so the others are drawn by their gaps too.
+    spared = _draw_events(len(positions), 1 - recipe.mask, generator)
+    draws = torch.rand(len(spared), generator=generator, device=ids.device, dtype=torch.float32)
+    is_swapped = draws * (1 - recipe.mask) < recipe.random
     if recipe.span > 1:
+        fates = torch.zeros_like(positions).scatter_(0, spared, 1 + is_swapped)
         positions, fates = _widen(positions, fates, recipe.span, ids.numel())
+        spared = fates.nonzero()[:, 0]
+        is_swapped = fates[spared] == 2
     originals = ids.index_select(0, positions)
-    wanted = classes.wanted.index_select(0, originals)
-    labels = torch.full_like(ids, IGNORED).scatter_(0, positions, torch.where(wanted, originals, IGNORED))
-    hidden = torch.where(wanted & (fates < recipe.mask), mask_id, originals)
-    swapped = (wanted & (fates >= recipe.mask) & (fates < recipe.mask + recipe.random)).nonzero()[:, 0]
-    hidden.scatter_(0, swapped, _replacements(len(swapped), classes, generator))
-    ids.scatter_(0, positions, hidden)
-    return labels
+    hidden = torch.full_like(originals, mask_id)
+    others = _replacements(len(spared), classes, generator)
+    hidden.scatter_(0, spared, torch.where(is_swapped, others, originals.index_select(0, spared)))
+    unwanted = classes.wanted.index_select(0, originals).logical_not_().nonzero()[:, 0]
+    ids.scatter_(0, positions, hidden.scatter_(0, unwanted, originals.index_select(0, unwanted)))
+    return torch.full_like(ids, IGNORED).scatter_(0, positions, originals.index_fill_(0, unwanted, IGNORED))
 
 
 def _replacements(count: int, classes: TokenClasses, generator: Generator | None) -> Tensor:
@@ -66,11 +71,11 @@ def _replacements(count: int, classes: TokenClasses, generator: Generator | None
     return choices[torch.randint(len(choices), (count,), generator=generator, device=choices.device)]
 
 
-def _draw_starts(count: int, rate: float, generator: Generator | None) -> Tensor:
+def _draw_events(count: int, rate: float, generator: Generator | None) -> Tensor:
     """The positions below `count` at which independent events of this rate happen, in order."""
     if rate in (0, 1):
         return torch.arange(count * int(rate), device="cpu")
-    # Four standard deviations more gaps than are needed on average, so that one round is nearly always enough.
+    # With four standard deviations to spare, one round is nearly always enough.
     size = int(count * rate + 4 * math.sqrt(count * rate)) + 1
     rounds, last = [], -1
     while last < count:

@@ -52,8 +52,8 @@ class Objective(ABC):
             raise ValueError(f"no token of the vocabulary is made of letters={self._letters!r}")
         if self._softmask_weight is not None and not has_text and classes.lower_case is None:
             raise ValueError(
-                "softmask_weight needs to know which bases were in lower case, and this tokenizer's ids do not "
-                "say. Give the objective to a Loader over the sequences themselves"
+                "softmask_weight needs to know which bases were in lower case, and this tokenizer's ids "
+                "do not say. Give the objective to a Loader over the sequences themselves"
             )
 
     def _apply(
@@ -89,7 +89,7 @@ class Objective(ABC):
 class MaskedLM(Objective):
     """Chooses `probability` of the sequence tokens, in runs of `span`. `labels` is -100 at all the others.
 
-    Of the chosen, the share `mask` becomes the mask token, `random` another sequence token, and the rest stay.
+    Of the chosen, the share `mask` becomes the mask token, `random` another sequence token; the rest stay.
     `letters` narrows the chosen and the replacements to tokens made of those letters, in either case.
     `softmask_weight` adds `loss_weights`: that weight for lower case, 1 for upper case, 0 outside the loss.
     """
@@ -160,11 +160,12 @@ class CausalLM(Objective):
         self, ids: Tensor, batch: Batch, tok: Tokenizer, classes: TokenClasses, generator: Generator | None
     ) -> Tensor:
         labels = ids.clone() if self._letters is None else ids.masked_fill(~classes.wanted[ids], IGNORED)
+        is_packed = "position_ids" in batch
+        if is_packed:
+            labels.masked_fill_(batch["position_ids"] == 0, IGNORED)
         if "attention_mask" in batch:
             padding = batch["attention_mask"] == 0
-        elif "position_ids" in batch:
-            return self._align(labels.masked_fill_(batch["position_ids"] == 0, IGNORED), IGNORED)
-        elif tok.pad_token_id is not None:
+        elif tok.pad_token_id is not None and not is_packed:
             padding = ids == tok.pad_token_id
         else:
             return self._align(labels, IGNORED)

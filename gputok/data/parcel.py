@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,7 @@ class Parcel:
 
     def pin_memory(self) -> Parcel:
         """Called by a DataLoader, in a thread of the main process."""
-        return self.map(Tensor.pin_memory)
+        return self.map(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
 
 
 def pack(samples: Sequence[Any]) -> Parcel:
@@ -100,8 +99,8 @@ def _sequence_key(sample: Any) -> Any:
                 if isinstance(value, kinds):
                     return position
     raise TypeError(
-        f"a sample must be a str or bytes, or a dict or tuple that holds one, not this {type(sample).__name__}: "
-        f"{repr(sample)[:80]}"
+        "a sample must be a str or bytes, or a dict or tuple that holds one, "
+        f"not this {type(sample).__name__}: {repr(sample)[:80]}"
     )
 
 
@@ -125,7 +124,8 @@ def _collate(values: list[Any]) -> Tensor | list[Any]:
     if len(shapes) > 1 or None in shapes:
         return values
     if all(isinstance(value, Tensor) for value in values):
-        return torch.stack(values)
+        # A worker cannot send a tensor that has a gradient's history.
+        return torch.stack(values).detach()
     if isinstance(values[0], np.ndarray | np.generic):
         return torch.from_numpy(np.stack(values))
     return torch.tensor(values)
@@ -140,7 +140,7 @@ def _numeric_shape(value: Any) -> tuple[int, ...] | None:
         inner = set(map(_numeric_shape, value)) or {()}
         shape = inner.pop()
         return None if inner or shape is None else (len(value), *shape)
-    return () if isinstance(value, Number) else None
+    return () if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63) else None
 
 
 def _sendable(parcel: Parcel) -> Parcel:

@@ -31,12 +31,13 @@ class Budget:
     multiple: int = 1
 
     def costs(self, lengths: Integers) -> Integers:
-        costs = np.maximum(np.minimum(lengths + self.added, self.longest or 2**62), self.shortest)
+        costs: Integers = np.maximum(np.minimum(lengths + self.added, self.longest or 2**62), self.shortest)
         costs = -(-costs // self.multiple) * self.multiple
         if costs.max(initial=0) > self.max_tokens:
             raise ValueError(
                 f"a sample of length {lengths.max()} may take {costs.max()} tokens, more than "
-                f"max_tokens={self.max_tokens}. Raise it, crop the samples, or pass truncation=True and max_length"
+                f"max_tokens={self.max_tokens}. Raise it, crop the samples, "
+                "or pass truncation=True and max_length"
             )
         return costs
 

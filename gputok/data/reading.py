@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from gputok.data.dataset import SequenceDataset
 from gputok.data.draws import Draws, Integers, drawing
@@ -53,12 +53,26 @@ def _fetch(dataset: Any, indices: list[int]) -> Iterator[Any]:
 
 def measure(dataset: Any, draws: Draws) -> Integers:
     """The length of every sample, from the dataset's `lengths` or else by reading them all."""
-    lengths = getattr(dataset, "lengths", None)
-    if lengths is not None and np.shape(lengths) == (len(dataset),):
-        return np.asarray(lengths, dtype=np.int64)
+    if (lengths := _known_lengths(dataset)) is not None:
+        return lengths
     with _seeded(draws, 0):
         samples = (dataset[index] for index in range(len(dataset)))
         return np.fromiter(map(sequence_length, samples), np.int64, len(dataset))
+
+
+def _known_lengths(dataset: Any) -> Integers | None:
+    if type(dataset) is Subset:
+        whole = _known_lengths(dataset.dataset)
+        return None if whole is None else whole[np.asarray(dataset.indices, dtype=np.int64)]
+    if type(dataset) is ConcatDataset:
+        parts = [part for part in map(_known_lengths, dataset.datasets) if part is not None]
+        return np.concatenate(parts) if len(parts) == len(dataset.datasets) else None
+    lengths = getattr(dataset, "lengths", None)
+    return (
+        np.asarray(lengths, dtype=np.int64)
+        if lengths is not None and np.shape(lengths) == (len(dataset),)
+        else None
+    )
 
 
 @dataclass(frozen=True)

@@ -39,14 +39,18 @@ class Conveyor:
             yield from map(prepare, items)
             return
         ahead = None
-        # `items` may run a user's dataset, which stays on the user's stream.
-        for item in items:
-            with torch.cuda.stream(stream):
-                current, ahead = ahead, (prepare(item), stream.record_event())
-            if current:
-                yield self._hand_over(*current)
-        if ahead:
-            yield self._hand_over(*ahead)
+        try:
+            # `items` may run a user's dataset, which stays on the user's stream.
+            for item in items:
+                with torch.cuda.stream(stream):
+                    current, ahead = ahead, (prepare(item), stream.record_event())
+                if current:
+                    yield self._hand_over(*current)
+            if ahead:
+                yield self._hand_over(*ahead)
+        finally:
+            # A batch that is never taken may still be reading a genome that is about to be freed.
+            torch.cuda.current_stream(self._device).wait_stream(stream)
 
     def _hand_over(self, ready: Ready, done: torch.cuda.Event) -> Ready:
         stream = torch.cuda.current_stream(self._device)

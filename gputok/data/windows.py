@@ -75,6 +75,11 @@ class Windows(SequenceDataset):
     def __repr__(self) -> str:
         return f"<Windows: {len(self):,} of {self._length:,} bases in {self._genome.path.name}>"
 
+    @property
+    def lengths(self) -> Integers:
+        """The length of each sample, as a read-only view of one number."""
+        return np.broadcast_to(np.int64(self._length), len(self))
+
     def interval(self, index: int) -> Interval:
         """Where `self[index]` comes from in this epoch: 0-based, half-open, and without any padding."""
         found = self._locate(self._checked([index]), current_draws(self._draws))

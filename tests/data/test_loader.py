@@ -27,6 +27,10 @@ def numbers(loader):
     return [batch["number"].tolist() for batch in loader]
 
 
+def flat(batches):
+    return [number for batch in batches for number in batch]
+
+
 class Stream(IterableDataset):
     def __init__(self, splits_itself=False):
         self.splits_itself = splits_itself
@@ -37,7 +41,7 @@ class Stream(IterableDataset):
 
 
 class Computed:
-    def __init__(self, make, size=len(TEXTS)):
+    def __init__(self, make, size=50):
         self.make, self.size = make, size
 
     def __len__(self):
@@ -171,7 +175,7 @@ def test_max_tokens_over_ranks(dna, dataset, options):
     batches = [batch for share in shares for batch in share]
     sizes = [batch["input_ids"].numel() for batch in batches]
     assert len(set(map(len, shares))) == 1
-    assert sorted(sum(numbers(batches), [])) == list(range(50))
+    assert sorted(flat(numbers(batches))) == list(range(50))
     assert 170 < max(sizes) <= 200
 
 
@@ -181,7 +185,7 @@ def test_a_stream_is_seen_once_whatever_the_workers(dna, splits_itself):
         numbers(Loader(Stream(splits_itself), dna, batch_size=8, shuffle=True, num_workers=n)) for n in (0, 2)
     ]
     assert runs[0] == runs[1]
-    assert sorted(sum(runs[0], [])) == list(range(50)) != sum(runs[0], [])
+    assert sorted(flat(runs[0])) == list(range(50)) != flat(runs[0])
 
 
 def test_evaluation_keeps_what_training_leaves_out(dna):
@@ -247,7 +251,7 @@ def test_resuming_does_not_read_what_it_skips(dna):
     order = numbers(loader)
     read.clear()
     loader.load_state_dict(loader.state_dict() | {"batches_done": 7})
-    assert sum(numbers(loader), []) == read == sum(order[7:], [])
+    assert flat(numbers(loader)) == read == flat(order[7:])
 
 
 def test_a_state_of_format_1_still_resumes(dna, write):

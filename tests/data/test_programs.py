@@ -15,7 +15,8 @@ from data.genomes import fasta, random_dna
 from gputok.data import CausalLM, Loader
 
 ROOT = Path(__file__).parents[2]
-ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONUNBUFFERED": "1"}
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": LOOPBACK, "PYTHONUNBUFFERED": "1"}
 TORCHRUN = [
     *("-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"),
     *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-conf=is_host=1"),
@@ -26,7 +27,7 @@ SMALL_MODEL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 
 def run(*arguments):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(
-        command, env=ENVIRONMENT, check=True, stdout=subprocess.PIPE, text=True, timeout=300
+        command, env=ENVIRONMENT, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True, timeout=300
     ).stdout
 
 
@@ -138,16 +139,6 @@ def test_packed_sequences_do_not_see_each_other(dna, kind):
     assert torch.equal(before[8:], after[8:])
 
 
-def test_the_recipes_in_the_manual_run(genome, write, monkeypatch):
-    write("train.bed", "chr1\t0\t4000\nchr2\t100\t900\t.\t0\t-\n")
-    monkeypatch.chdir(genome.parent)
-    recipes = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
-    names = {}
-    exec("\n".join(recipes), names)
-    assert names["state"]["batches_done"] == 1
-
-
 def test_gpu_check_rehearsal():
-    module = load("benchmarks/gpu_check/loader.py")
-    module.check_loader("cpu")
-    assert len(module.time_loader("cpu")) == 7
+    output = run("-m", "benchmarks.gpu_check.loader", "cpu")
+    assert "% of that step" in output

@@ -16,6 +16,7 @@ from gputok.data.mapped import Content
 
 # Headers and comments never come near this. More between two contigs is sequence that an index left out.
 _LONGEST_GAP = 1 << 24
+_MOST_DIGITS = 18
 _SPACE = ord(" ")
 _NOT_SEQUENCE = b";#@"
 
@@ -60,7 +61,7 @@ def read_index(content: Content) -> list[Entry]:
         if not line.strip():
             continue
         name, *fields = line.rstrip().split(b"\t")
-        if len(fields) != 4 or not all(field.isdigit() for field in fields):
+        if len(fields) != 4 or not all(field.isdigit() and len(field) <= _MOST_DIGITS for field in fields):
             raise ValueError(
                 f"{path}, line {number}: this is not a line of a FASTA index. "
                 "Delete the index, and it will be built again"

@@ -110,8 +110,8 @@ def _check_lines(path: Path) -> list[bytes]:
                 (previous_line, previous_width) if previous_width < width else (number, len(letters))
             )
             raise ValueError(
-                f"{path}, line {line_number}: uneven line lengths, with {found} bases here and {width} in the "
-                "contig's first line. If no bases were lost, wrap the file again: seqkit seq -w 60"
+                f"{path}, line {line_number}: uneven line lengths, with {found} bases here and {width} in "
+                "the contig's first line. If no bases were lost, wrap the file again: seqkit seq -w 60"
             )
         width = width or len(letters)
         previous_line, previous_width = number, len(letters)
