@@ -17,7 +17,9 @@ from gputok.data.lines import numbered_lines
 
 _STRAND_COLUMN = 5
 _IS_MINUS = {"+": False, "-": True, ".": False, "*": False, "": False}
-_COORDINATE = re.compile(r"[0-9]{1,18}")
+# pandas writes 100.0 for a column that once had a gap in it.
+_COORDINATE = re.compile(r"[0-9]{1,18}(\.0)?")
+_EXPONENT = re.compile(r"[0-9.]+[eE]\+?[0-9]+")
 _NUMBER = re.compile(r"\W*\d[\d\We]*")
 
 
@@ -46,12 +48,7 @@ def read_bed(path: Path, genome: Genome) -> Intervals:
         if fields == column_names or (not rows and _names_columns(fields, contigs)):
             column_names = fields
             continue
-        if len(fields) < 3 or not all(map(_COORDINATE.fullmatch, fields[1:3])):
-            raise ValueError(
-                f"{place}: expected a contig, a start and an end (whole numbers from 0) with tabs or spaces "
-                f"between them, but found {' '.join(fields)[:80]!r}. Correct the line, or start it with #"
-            )
-        name, start, end = fields[0], int(fields[1]), int(fields[2])
+        name, (start, end) = fields[0], _coordinates(fields, place)
         if name not in contigs:
             raise ValueError(f"{place}: {name!r} is not a contig of {genome.path}. {_hint(name, contigs)}")
         if start > end:
@@ -78,10 +75,32 @@ def read_bed(path: Path, genome: Genome) -> Intervals:
 def _data_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     for number, raw_line in numbered_lines(path):
         line = raw_line.decode(errors="surrogateescape").strip()
-        # Between tabs, a name may hold spaces and a column may be empty.
-        fields = line.split("\t") if line.count("\t") >= 2 else line.split()
+        fields = _split(line)
         if fields and not line.startswith("#") and fields[0].split()[0] not in ("track", "browser"):
             yield number, [field.strip(' "') for field in fields]
+
+
+def _split(line: str) -> list[str]:
+    """Between tabs, a name may hold spaces and a column may be empty. But a line may mix the two."""
+    tabbed, spaced = line.split("\t"), line.split()
+    if len(tabbed) < 3:
+        return spaced
+    is_mixed = not all(map(_NUMBER.fullmatch, tabbed[1:3])) and all(map(_COORDINATE.fullmatch, spaced[1:3]))
+    return spaced if is_mixed else tabbed
+
+
+def _coordinates(fields: list[str], place: str) -> tuple[int, int]:
+    if len(fields) >= 3 and all(map(_COORDINATE.fullmatch, fields[1:3])):
+        return int(fields[1].removesuffix(".0")), int(fields[2].removesuffix(".0"))
+    for field in filter(_EXPONENT.fullmatch, fields[1:3]):
+        raise ValueError(
+            f"{place}: {field} is in scientific notation, and may have been rounded. "
+            "Write whole numbers in full; in R, set options(scipen=999) first"
+        )
+    raise ValueError(
+        f"{place}: expected a contig, a start and an end (whole numbers from 0) with tabs or spaces "
+        f"between them, but found {' '.join(fields)[:80]!r}. Correct the line, or start it with #"
+    )
 
 
 def _names_columns(fields: list[str], contigs: dict[str, int]) -> bool:
@@ -94,7 +113,7 @@ def _strand(fields: list[str], column_names: list[str]) -> str:
     if column < len(fields):
         return fields[column]
     # `bedtools merge` and hand-made files put the strand right after the columns that they have.
-    return "-" if fields[-1] == "-" else "+"
+    return "-" if fields[-1].split()[-1:] == ["-"] else "+"
 
 
 def _hint(name: str, contigs: dict[str, int]) -> str:

@@ -84,6 +84,32 @@ def test_indexes_of_htslib_are_used_and_checked(write, tmp_path):
         list(Windows(packed, 999))
 
 
+@pytest.mark.parametrize("form", ["crlf", "no final newline", "one line", "trailing blanks", "inner blanks"])
+def test_index_that_htslib_made_for_an_unusual_file(write, form):
+    path = write("a.fa", FORMS[form])
+    pytest.importorskip("pysam").faidx(str(path))
+    assert list(Windows(path, 7, stride=5)) == tiles(7, 5)
+
+
+def test_htslib_reads_the_index_that_is_left(write):
+    pysam = pytest.importorskip("pysam")
+    for path in (write("a.fa", CLEAN), write("a.fa.gz", bgzip(CLEAN))):
+        Windows(path, 10)
+        assert pysam.FastaFile(str(path)).fetch("chr2", 50, 900).encode() == CONTIGS["chr2"][50:900]
+
+
+def test_duplicate_that_samtools_left_out_of_its_index(write):
+    write("a.fa.fai", "a\t4\t3\t4\t5\n")
+    with pytest.raises(ValueError, match="line 3: duplicate contig name 'a'"):
+        Windows(write("a.fa", ">a\nACGT\n>a\nGGGG\n"), 2)
+
+
+def test_comment_that_samtools_counted_as_bases(write):
+    write("a.fa.fai", "a 7 3 4 5\n")
+    with pytest.raises(ValueError, match="stale"):
+        list(Windows(write("a.fa", ">a\nACGT\n;ok\n"), 7))
+
+
 def test_read_only_folder(genome, monkeypatch):
     def refuse(path, data):
         raise PermissionError(13, "Permission denied")

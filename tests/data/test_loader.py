@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from data.genomes import CONTIGS, random_dna
-from torch.utils.data import IterableDataset, Subset, get_worker_info
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, get_worker_info
 
 from gputok import Tokenizer, UnknownCharacterError
 from gputok.data import CausalLM, Loader, MaskedLM, Records, Windows, read_sequences
@@ -177,6 +177,12 @@ def test_max_tokens_over_ranks(dna, dataset, options):
     assert len(set(map(len, shares))) == 1
     assert sorted(flat(numbers(batches))) == list(range(50))
     assert 170 < max(sizes) <= 200
+
+
+def test_parts_and_chains_are_measured_without_reading(dna, genome, monkeypatch):
+    dataset = Subset(ConcatDataset([Records(genome, crop=48), Windows(genome, 98)]), [0, 3, 5, 6, -1])
+    monkeypatch.setattr("gputok.data.dataset.SequenceDataset.__getitems__", None)
+    assert len(Loader(dataset, dna, max_tokens=200)) == 3
 
 
 @pytest.mark.parametrize("splits_itself", [False, True])

@@ -122,6 +122,12 @@ def test_causal_labels(dna, options, aligned, shifted):
     assert CausalLM(shift=True)(batch, dna).labels.tolist() == shifted
 
 
+def test_packed_rows_that_are_padded_too(dna):
+    batch = dna(["ACGT", "A"], add_special_tokens=False)
+    batch["position_ids"] = torch.tensor([[0, 1, 0, 1], [0, 1, 2, 3]])
+    assert CausalLM(shift=True)(batch, dna).labels.tolist() == [[6, X, 8, X], [X, X, X, X]]
+
+
 def test_end_token_that_also_pads_stays_in_the_loss():
     tok = Tokenizer.from_pretrained("dna", pad_token="[SEP]")
     (batch,) = Loader(["AC", "G"], tok, batch_size=2, objective=CausalLM(), return_attention_mask=False)

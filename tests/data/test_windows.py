@@ -59,6 +59,8 @@ def test_bed_is_half_open_and_honours_the_strand(genome, write):
         "chr\tstart\tend\tstrand\tclass\tfold\nchr1\t100\t130\t+\tx\t1\nchr2\t7\t32\t-\tx\t2\nchrM\t323\t333\t.\tx\t1",
         "chr1\t100\t130\t+\nchr2\t7\t32\t-\nchrM\t323\t333\t+\n",
         "chr1  100 130 a 0 + \n chr2\t7 32 b 0 -\nchrM 323 333\nchr1 5 5\n",
+        "chr1 100 130\ta\t0\t+\nchr2\t7\t32\tb 0 -\nchrM\t323\t333 c 0 +\n",
+        BED.replace("100\t130", "100.0\t130.0"),
         BED.replace("\n", "\r\n"),
         BED.replace("\n", "\r"),
         BED.replace("chr2", '"chr2"').replace("-", '"-"'),
@@ -66,7 +68,7 @@ def test_bed_is_half_open_and_honours_the_strand(genome, write):
         codecs.BOM_UTF8 + BED.strip().encode(),
         gzip.compress(BED[:20].encode()) + gzip.compress(BED[20:].encode()),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_bed_as_people_save_it(genome, write, content):
     clean = Windows(genome, 10, bed=write("clean.bed", BED))
@@ -82,7 +84,9 @@ def test_bed_as_people_save_it(genome, write, content):
         ("chrM\t0\t334\n", "line 1: .*past the end of chrM, which has 333 .*assembly"),
         ("chr1\t20\t10\n", "line 1: the start 20 is after"),
         ("chr1\t-5\t10\n", "line 1: expected"),
-        ("chr1\t1e3\t2e3\n", "line 1: expected"),
+        ("chr1\t0\t1e+03\n", "line 1: 1e.03 is in scientific notation.*scipen"),
+        ("chr1\t1.000\t2.000\n", "line 1: expected"),
+        (f"chr1\t0\t{'9' * 5000}\n", "line 1: expected"),
         ("chr1\tNA\tNA\n", "line 1: expected"),
         ("chr1\t1 200\t1 500\n", "line 1: expected"),
         ("my first contig 0 10\nchr1 0 10\n", "line 1: expected"),
@@ -94,7 +98,7 @@ def test_bed_as_people_save_it(genome, write, content):
         ("track\n", "no intervals"),
         ("chr1\t0\t9\n", "no window of 10 bases"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_bad_bed(genome, write, content, message):
     with pytest.raises(ValueError, match=rf"bad\.bed.*{message}"):

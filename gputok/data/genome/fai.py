@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +17,7 @@ from gputok.data.mapped import Content
 
 # Headers and comments never come near this. More between two contigs is sequence that an index left out.
 _LONGEST_GAP = 1 << 24
-_MOST_DIGITS = 18
+_NUMBER = re.compile(rb"[0-9]{1,18}")
 _SPACE = ord(" ")
 _NOT_SEQUENCE = b";#@"
 
@@ -37,6 +38,10 @@ class Entry(NamedTuple):
         return self.offset + lines * self.line_bytes + column + 1
 
 
+class StaleIndexError(ValueError):
+    """The .fai does not describe its FASTA file."""
+
+
 def fai_path(fasta: Path) -> Path:
     return Path(f"{fasta}.fai")
 
@@ -45,8 +50,8 @@ def header_name(header: bytes) -> bytes:
     return b"".join(header[1:].split(maxsplit=1)[:1])
 
 
-def stale_index(fasta: Path, line: int, fault: str) -> ValueError:
-    return ValueError(
+def stale_index(fasta: Path, line: int, fault: str) -> StaleIndexError:
+    return StaleIndexError(
         f"{fai_path(fasta)}, line {line}: the index is stale, since {fault} in {fasta.name}. "
         "Delete the index, and it will be built again"
     )
@@ -60,8 +65,10 @@ def read_index(content: Content) -> list[Entry]:
     for number, line in enumerate(path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if not line.strip():
             continue
-        name, *fields = line.rstrip().split(b"\t")
-        if len(fields) != 4 or not all(field.isdigit() and len(field) <= _MOST_DIGITS for field in fields):
+        words = line.split()
+        # A header may have no name.
+        name, fields = b"".join(words[:-4]), words[-4:]
+        if len(words) not in (4, 5) or not all(map(_NUMBER.fullmatch, fields)):
             raise ValueError(
                 f"{path}, line {number}: this is not a line of a FASTA index. "
                 "Delete the index, and it will be built again"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -21,21 +20,29 @@ _STREAM_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz",
 
 def open_fasta(file: MappedFile) -> Genome:
     content = _random_access(file)
+    stale = None
     if fai.fai_path(file.path).exists():
-        entries = fai.read_index(content)
-        _check_names(file.path, entries)
-    elif built := fai.build_index(content):
-        entries = built
-        _check_names(file.path, entries)
-        fai.save_index(file.path, entries)
-    else:
+        try:
+            return IndexedFasta(content, fai.read_index(content))
+        except fai.StaleIndexError as error:
+            # samtools also indexes files with duplicate names or inner blanks, so the cause may lie there.
+            stale = error
+    entries = fai.build_index(content)
+    if not entries:
         return UntidyFasta(file.path)
-    return IndexedFasta(content, entries)
+    genome = IndexedFasta(content, entries)
+    if stale:
+        raise stale
+    fai.save_index(file.path, entries)
+    return genome
 
 
 class IndexedFasta(Genome):
     def __init__(self, content: Content, entries: list[fai.Entry]) -> None:
-        super().__init__(content.path, [entry.name for entry in entries], [entry.length for entry in entries])
+        names = [entry.name for entry in entries]
+        if len(set(names)) < len(names):
+            _check_lines(content.path)
+        super().__init__(content.path, names, [entry.length for entry in entries])
         self._content = content
         self._layouts = np.array([entry[2:] for entry in entries], dtype=np.int64)
 
@@ -49,8 +56,10 @@ class IndexedFasta(Genome):
         bases = raw.replace(b"\n", b"") if line_bytes == line_bases + 1 else raw.translate(None, _BLANKS)
         # Opening checks only the ends of each contig. An edit between them shows here.
         line_ends = raw[line_bytes - 1 - first_column :: line_bytes] if last_line > first_line else b""
-        if len(bases) != end - start or line_ends.strip(b"\n") or b">" in bases:
-            raise fai.stale_index(self.path, contig + 1, f"the lines of {self.name(contig)!r} have moved")
+        if len(bases) != end - start or line_ends.strip(b"\n") or b">" in bases or b";" in bases:
+            raise fai.stale_index(
+                self.path, contig + 1, f"{self.name(contig)!r} has other lines than it says"
+            )
         return bases
 
 
@@ -78,12 +87,6 @@ def _random_access(file: MappedFile) -> Content:
                 f"Decompress it, or recompress it with bgzip: {program} -dc {source} | bgzip > {target}"
             )
     return file
-
-
-def _check_names(path: Path, entries: Iterable[fai.Entry]) -> None:
-    names = [entry.name for entry in entries]
-    if len(set(names)) < len(names):
-        _check_lines(path)
 
 
 def _check_lines(path: Path) -> list[bytes]:
