@@ -21,6 +21,7 @@ except ImportError as error:
 from gputok.loading import Source, save_source
 from gputok.loading.documents import Json, steps_of, word_level_model
 from gputok.loading.live import serialized, with_live_options, with_live_roles
+from gputok.loading.portable import to_portable
 from gputok.loading.saving import transformers_arguments
 from gputok.tokenizer import Tokenizer
 
@@ -69,8 +70,9 @@ class GputokTokenizer(TokenizersBackend):
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         source = tokenizer._source
-        self._own_step = _step_of_gputok_alone(source.document)
-        document = _unable_to_encode(source.document) if self._own_step else source.document
+        portable = to_portable(source.document)
+        self._own_step = _step_of_gputok_alone(portable)
+        document = _unable_to_encode(portable) if self._own_step else portable
         backend = tokenizers.Tokenizer.from_str(json.dumps(document | {"padding": None, "truncation": None}))
         arguments = transformers_arguments(source) | {"name_or_path": source.name}
         super().__init__(tokenizer_object=backend, **arguments)  # type: ignore[no-untyped-call]
@@ -166,7 +168,9 @@ class GputokTokenizer(TokenizersBackend):
         as_torch = options.get("return_tensors") == TensorType.PYTORCH
         if "device" in own and not as_torch:
             raise ValueError("device= needs return_tensors='pt'")
-        if not pads:
+        # A lone row needs no padding to be a matrix, which is made much faster than a list of rows.
+        is_matrix = pads or (len(texts) == 1 and not options.get("return_overflowing_tokens"))
+        if not is_matrix:
             # Rows are stacked on the host, if they are equally long.
             own.pop("device", None)
         if pads:
@@ -184,13 +188,13 @@ class GputokTokenizer(TokenizersBackend):
         batch = self._gputok()(
             texts,
             pairs,
-            padding=padding.value if pads else False,
+            padding=padding.value if pads else is_matrix,
             truncation=truncation.value if cuts else False,
-            return_tensors="pt" if as_torch and pads else "np",
+            return_tensors="pt" if as_torch and is_matrix else "np",
             **own,
         )
         rows = batch["input_ids"]
-        longest = rows.shape[1] if pads else max(map(len, rows), default=0)
+        longest = rows.shape[1] if is_matrix else max(map(len, rows), default=0)
         self._eventual_warn_about_too_long_sequence(
             range(longest),  # type: ignore[arg-type]
             options.get("max_length"),
@@ -222,6 +226,14 @@ class GputokTokenizer(TokenizersBackend):
             return super().tokenize(text, pair, add_special_tokens, **options)
         return list(self.convert_ids_to_tokens(self.encode(text, pair, add_special_tokens, **options)))
 
+    def train_new_from_iterator(self, *arguments: Any, **options: Any) -> Any:
+        """The result is a plain transformers tokenizer."""
+        if self._own_step:
+            raise self._needs_tokenizers("Training")
+        roles = transformers_arguments(self.current_source())
+        plain: Any = TokenizersBackend(tokenizer_object=self._tokenizer, **roles)  # type: ignore[no-untyped-call]
+        return plain.train_new_from_iterator(*arguments, **options)
+
     def _save_pretrained(
         self,
         save_directory: str | os.PathLike[str],
@@ -240,7 +252,7 @@ class GputokTokenizer(TokenizersBackend):
 
 
 def _step_of_gputok_alone(document: Json) -> str | None:
-    steps = [*steps_of(document, "normalizer"), *steps_of(document, "pre_tokenizer"), document["model"]]
+    steps = [*steps_of(document, "normalizer"), *steps_of(document, "pre_tokenizer")]
     return next((step["type"] for step in steps if step.get("type", "").startswith("gputok.")), None)
 
 

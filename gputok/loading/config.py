@@ -91,9 +91,10 @@ def read_config(folder: Path, options: Json, document: Json | None) -> Config:
     extra = options.get("extra_special_tokens", options.get("additional_special_tokens")) or []
     if not isinstance(extra, list) or not isinstance(own_names, dict):
         raise ValueError(f"the extra special tokens in {folder} must be a list or an object of tokens")
+    tokens = {key: _token(value or "", key) for key, value in (named | own_names).items()}
     return Config(
         options,
-        {key: _token(value, key) if value else None for key, value in (named | own_names).items()},
+        {key: token if token["content"] else None for key, token in tokens.items()},
         [_token(value, "extra_special_tokens") for value in extra],
         added,
     )
@@ -176,13 +177,17 @@ def with_options(source: Source, options: Mapping[str, Any]) -> Source:
     input_names = options.get("model_input_names") or source.model_input_names
     if not isinstance(input_names, list | tuple):
         raise ValueError(f"model_input_names in {CONFIG_FILE} must be a list, not {input_names!r:.60}")
+    try:
+        max_length = checked_max_length(options.get("model_max_length", options.get("max_len")))
+    except TypeError as error:
+        raise ValueError(f"in {CONFIG_FILE}, {error}") from None
     return replace(
         source,
         padding_side=checked_side("padding_side", options.get("padding_side", source.padding_side)),
         truncation_side=checked_side(
             "truncation_side", options.get("truncation_side", source.truncation_side)
         ),
-        model_max_length=checked_max_length(options.get("model_max_length", options.get("max_len"))),
+        model_max_length=max_length,
         clean_up_tokenization_spaces=clean_up,
         model_input_names=tuple(input_names),
     )

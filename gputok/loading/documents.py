@@ -9,6 +9,8 @@ Json = dict[str, Any]
 Stage = Literal["normalizer", "pre_tokenizer"]
 SEQUENCE_KEYS: dict[Stage, str] = {"normalizer": "normalizers", "pre_tokenizer": "pretokenizers"}
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+# Steps of gputok's own: several replacements at once, longest match as a model, and overlapping pieces.
+SUBSTITUTE, GREEDY, FRAMES = "gputok.Substitute", "gputok.Greedy", "gputok.Frames"
 
 
 def new_document(model: Json, added: Iterable[Json] = (), **components: Json | None) -> Json:
@@ -73,7 +75,7 @@ def isolate(pattern: Json) -> Json:
 
 def frames(size: int, stride: int, tail: Literal["letters", "none"]) -> Json:
     """Overlapping pieces, which `tokenizers` cannot express. It refuses a file that holds this step."""
-    return {"type": "gputok.Frames", "size": size, "stride": stride, "tail": tail}
+    return {"type": FRAMES, "size": size, "stride": stride, "tail": tail}
 
 
 def template(

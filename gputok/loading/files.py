@@ -9,11 +9,12 @@ from typing import Any
 
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.documents import SEQUENCE_KEYS, Json
+from gputok.loading.portable import from_portable
 from gputok.loading.source import Side, Source
 
 # A vocabulary of 2^20 k-mers takes 26 MB. The limit stops a genome or model weights passed by mistake.
 MAX_FILE_BYTES = 128 << 20
-MAX_NESTING = 32
+MAX_NESTING = 64
 
 
 def load_file(path: str | os.PathLike[str]) -> Source:
@@ -42,31 +43,47 @@ def stored_side(document: Json, block: str) -> Side:
     return "left" if (document.get(block) or {}).get("direction") == "Left" else "right"
 
 
-def read_bytes(file: Path) -> bytes:
-    if file.stat().st_size > MAX_FILE_BYTES:
+def _read_bytes(file: Path) -> bytes:
+    content = b""
+    size = file.stat().st_size
+    if size <= MAX_FILE_BYTES:
+        with file.open("rb") as stream:
+            # A pipe has no size.
+            content = stream.read(size or MAX_FILE_BYTES + 1)
+    if max(size, len(content)) > MAX_FILE_BYTES:
         raise ValueError(f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer file")
-    return file.read_bytes()
+    return content
 
 
 def read_text(file: Path) -> str:
     try:
-        return read_bytes(file).decode("utf-8-sig")
+        return _read_bytes(file).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{file} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
 
 
 def read_json(file: Path) -> Json:
     try:
-        content = json.loads(read_bytes(file))
+        content = json.loads(_read_bytes(file))
     except UnicodeDecodeError as error:
         raise ValueError(f"{file} is not UTF-8 text (byte {error.start}), so it is not JSON") from error
     except json.JSONDecodeError as error:
         raise ValueError(f"{file} is not valid JSON: {_explain(error, file)}") from error
     except RecursionError:
-        raise ValueError(f"{file} is nested too deeply to be a tokenizer file") from None
+        raise _too_deep(file) from None
     if not isinstance(content, dict):
         raise ValueError(f"{file} must hold a JSON object, not a {type(content).__name__}")
+    level: list[Any] = [content]
+    for _ in range(MAX_NESTING):
+        children = (child for node in level for child in (node.values() if type(node) is dict else node))
+        level = [child for child in children if type(child) in (dict, list)]
+    if level:
+        raise _too_deep(file)
     return content
+
+
+def _too_deep(file: Path) -> ValueError:
+    return ValueError(f"{file} is nested more than {MAX_NESTING} levels deep, too deep for a tokenizer file")
 
 
 def _explain(error: json.JSONDecodeError, file: Path) -> str:
@@ -88,7 +105,7 @@ def read_document(file: Path) -> Json:
 
 
 def checked_document(document: Json, origin: str) -> Json:
-    """Checks the parts that loading itself looks into. The parser checks the rest."""
+    """The document in gputok's own steps. Checks what loading looks into; the parser checks the rest."""
 
     def require(holds: bool, problem: str) -> None:
         if not holds:
@@ -110,7 +127,6 @@ def checked_document(document: Json, origin: str) -> Json:
     )
     for key in ("normalizer", "pre_tokenizer", "post_processor", "decoder", "padding", "truncation"):
         require(isinstance(document.get(key), dict | None), f"{key!r} must be an object or null")
-        require(_nests_within(document.get(key), MAX_NESTING), f"{key!r} is nested too deeply")
     for stage, key in SEQUENCE_KEYS.items():
         pending = [document.get(stage) or {}]
         while pending:
@@ -118,15 +134,8 @@ def checked_document(document: Json, origin: str) -> Json:
             if step.get("type") == "Sequence":
                 require(_is_list_of_objects(step.get(key)), f"a Sequence needs a list of {key!r}")
                 pending += step[key]
-    return document
+    return from_portable(document)
 
 
 def _is_list_of_objects(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
-
-
-def _nests_within(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    children = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_nests_within(child, levels - 1) for child in children)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from gputok.errors import UnsupportedTokenizerError
 
@@ -15,9 +15,11 @@ def check_trie(tokens: Collection[str], class_name: str) -> None:
     shortest prefix that is a token.
     """
     known = set(tokens)
+    sizes = sorted(set(map(len, known)))
     for token in tokens:
-        opening = next(token[:end] for end in range(1, len(token) + 1) if token[:end] in known)
-        inner = next((part for part in _substrings(opening[1:-1]) if part in known), None)
+        inside = next(token[:size] for size in sizes if token[:size] in known)[1:-1]
+        parts = (inside[start : start + size] for size in sizes for start in range(len(inside) - size + 1))
+        inner = next((part for part in parts if part in known), None)
         if inner is not None:
             raise UnsupportedTokenizerError(
                 f"{class_name} is not supported with the token {token!r}, which holds the token {inner!r}: "
@@ -37,7 +39,3 @@ def check_two_passes(special: Collection[str], entries: Collection[str], class_n
                         f"{class_name} is not supported with the entry {entry!r}, which can overlap the "
                         f"special token {token!r}"
                     )
-
-
-def _substrings(text: str) -> Iterator[str]:
-    return (text[start:end] for start in range(len(text)) for end in range(start + 1, len(text) + 1))

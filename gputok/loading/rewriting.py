@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from itertools import count
 
 from gputok.loading.documents import (
+    FRAMES,
+    GREEDY,
+    SUBSTITUTE,
     Json,
     added_tokens,
     frames,
@@ -14,14 +15,10 @@ from gputok.loading.documents import (
     replace_text,
     sequence,
     steps_of,
-    vocabulary,
 )
 
 _SPACE_SPLITTERS = ("WhitespaceSplit", "Whitespace", "BertPreTokenizer")
 _SPACE_PATTERNS = ({"String": " "}, {"Regex": " "}, {"Regex": r"\s"}, {"Regex": r"\s+"})
-_FIRST_PRIVATE_USE = 0xE000
-# Longest match as a model of its own, which `tokenizers` refuses.
-_GREEDY = "gputok.Greedy"
 
 
 def with_substitution(document: Json, mapping: Mapping[str, str]) -> Json:
@@ -30,48 +27,17 @@ def with_substitution(document: Json, mapping: Mapping[str, str]) -> Json:
     if not moves:
         return document
     document = _shield_added_tokens(document, moves)
-    steps = _substitution_steps(document, moves) + steps_of(document, "normalizer")
+    steps = _substitution_steps(moves) + steps_of(document, "normalizer")
     return document | {"normalizer": sequence("normalizer", steps)}
 
 
-def _substitution_steps(document: Json, moves: dict[str, str]) -> list[Json]:
-    """Replace steps, ordered so that none changes what an earlier one wrote."""
+def _substitution_steps(moves: dict[str, str]) -> list[Json]:
+    """Replace steps, ordered so that none changes what an earlier one wrote. A swap has no such order."""
     pending = dict(moves)
     steps: list[Json] = []
-    spare = ""
-    while pending:
-        ready = [old for old, new in pending.items() if new not in pending]
+    while ready := [old for old, new in pending.items() if new not in pending]:
         steps += [replace_text(old, pending.pop(old)) for old in ready]
-        if ready:
-            continue
-        # Only cycles are left, such as A with T. One of their letters waits in a spare character.
-        if not spare:
-            if _tells_bytes_apart(document):
-                return [{"type": "gputok.Substitute", "replacements": moves}]
-            spare, twin = _unused_pair(document)
-            steps.append(replace_text(spare, twin))
-        letter = next(iter(pending))
-        for _ in pending:
-            letter = pending[letter]
-        steps.append(replace_text(letter, spare))
-        pending[spare] = pending.pop(letter)
-    return steps
-
-
-def _tells_bytes_apart(document: Json) -> bool:
-    """Whether two characters that the vocabulary lacks can still get different ids."""
-    if document["model"].get("byte_fallback"):
-        return True
-    by_bytes = any(step.get("type") == "ByteLevel" for step in steps_of(document, "pre_tokenizer"))
-    return by_bytes and not "".join(document["model"]["vocab"]).isascii()
-
-
-def _unused_pair(document: Json) -> tuple[str, str]:
-    """Two private-use characters that the tokenizer never mentions, and so treats alike."""
-    rules = json.dumps([document.get("normalizer"), document.get("pre_tokenizer")], ensure_ascii=False)
-    mentioned = set(rules).union("".join(vocabulary(document)))
-    unused = (chr(code) for code in count(_FIRST_PRIVATE_USE) if chr(code) not in mentioned)
-    return next(unused), next(unused)
+    return [{"type": SUBSTITUTE, "replacements": moves}] if pending else steps
 
 
 def with_split(document: Json, size: int, stride: int) -> Json:
@@ -87,7 +53,7 @@ def with_split(document: Json, size: int, stride: int) -> Json:
     normalizer = steps_of(document, "normalizer")
     if normalizer[-1:] != [replace_regex(r"\s", "")]:
         normalizer.append(replace_regex(r"\s", ""))
-    if splits[0].get("type") in ("FixedLength", "gputok.Frames"):
+    if splits[0].get("type") in ("FixedLength", FRAMES):
         del splits[0]
     cut = {"type": "FixedLength", "length": size} if stride == size else frames(size, stride, "none")
     return document | {
@@ -109,10 +75,10 @@ def _greedy_entries(document: Json) -> set[str]:
     For `tokenizers`, that is written as a vocabulary whose reachable entries are all added tokens.
     """
     model, added = document["model"], added_tokens(document)
-    if model.get("type") not in ("WordLevel", _GREEDY):
+    if model.get("type") not in ("WordLevel", GREEDY):
         return set()
     unlisted = model["vocab"].keys() - {token["content"] for token in added} - {""}
-    if model["type"] == _GREEDY:
+    if model["type"] == GREEDY:
         return set(unlisted)
     replaced = [step.get("pattern") for step in steps_of(document, "normalizer")]
     if any(all({"String": character} not in replaced for character in entry) for entry in unlisted):
@@ -137,7 +103,7 @@ def _shield_added_tokens(document: Json, moves: dict[str, str]) -> Json:
             unreachable = {entry for entry in entries if not moves.keys().isdisjoint(entry)}
             document = _without_added(document, unreachable, document["model"]["type"])
         else:
-            document = _without_added(document, entries, _GREEDY)
+            document = _without_added(document, entries, GREEDY)
     lowers = any(step.get("type") == "Lowercase" or step.get("lowercase") for step in own_steps)
     moved = {old for old, new in moves.items() if not (lowers and old.lower() == new.lower())}
     tokens = [

@@ -10,23 +10,22 @@ from pathlib import Path
 
 from gputok.loading.config import CONFIG_FILE, FORCED_CLEAN_UP
 from gputok.loading.documents import Json, added_tokens, vocabulary
+from gputok.loading.portable import to_portable
 from gputok.loading.source import ROLES, Source
 
 # The key in tokenizer_config.json for what transformers has no place for.
 OWN_KEY = "gputok"
 FORMAT = 1
-# Left over from another tokenizer, these would add tokens to the saved one or replace it.
-_OVERRIDING_FILES = ("tokenizer.json", "special_tokens_map.json", "added_tokens.json")
+# Left over from another tokenizer, these would add tokens to the saved one.
+_OVERRIDING_FILES = ("special_tokens_map.json", "added_tokens.json")
 
 
 def save_source(source: Source, directory: str | os.PathLike[str]) -> tuple[str, ...]:
     folder = Path(directory).expanduser()
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file: save_pretrained takes a folder")
-    files = {CONFIG_FILE: _as_json(_config(source))}
-    if source.esm_files is None:
-        files["tokenizer.json"] = _as_json(source.document)
-    else:
+    files = {CONFIG_FILE: _as_json(_config(source)), "tokenizer.json": _as_json(to_portable(source.document))}
+    if source.esm_files is not None:
         files["vocab.txt"] = "".join(f"{entry}\n" for entry in source.esm_files.entries)
     folder.mkdir(parents=True, exist_ok=True)
     # Nothing is replaced until everything is written, and a link into the Hub cache is not written through.
@@ -36,8 +35,7 @@ def save_source(source: Source, directory: str | os.PathLike[str]) -> tuple[str,
         for name in files:
             Path(staging, name).replace(folder / name)
     for name in _OVERRIDING_FILES:
-        if name not in files:
-            (folder / name).unlink(missing_ok=True)
+        (folder / name).unlink(missing_ok=True)
     return tuple(str(folder / name) for name in files)
 
 

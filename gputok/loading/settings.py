@@ -35,6 +35,15 @@ _OTHER_NAMES = {
     "eos_token": ("</s>", "<|endoftext|>"),
     "pad_token": ("<|padding|>",),
 }
+# What to do about the arguments that calls of transformers' `from_pretrained` often have.
+_INSTEAD = {
+    "trust_remote_code": "Leave it out: gputok never runs a repository's code.",
+    "use_fast": "Leave it out.",
+    "cache_dir": "Set HF_HUB_CACHE in the environment instead.",
+    "local_files_only": "Set HF_HUB_OFFLINE=1 in the environment instead.",
+    "token": "Run `hf auth login`, or set HF_TOKEN in the environment.",
+    "do_lower_case": "Leave it out if the tokenizer's config agrees; else pass the loaded object to from_hf.",
+}
 
 
 def apply_settings(source: Source, /, **settings: Any) -> Source:
@@ -42,8 +51,8 @@ def apply_settings(source: Source, /, **settings: Any) -> Source:
     for name in settings:
         if name not in SETTINGS:
             known = (*SETTINGS, "backend")
-            advice = suggestion(name, known) or f" The settings are {', '.join(known)}."
-            raise TypeError(f"unknown setting {name!r}.{advice}")
+            advice = _INSTEAD.get(name) or suggestion(name, known) or f"The settings are {', '.join(known)}."
+            raise TypeError(f"unknown setting {name!r}. {advice.lstrip()}")
     given = {name: value for name, value in settings.items() if value is not None}
     strict = given.get("strict", source.strict)
     if not isinstance(strict, bool):

@@ -7,6 +7,8 @@ from itertools import product
 import tokenizers
 from tokenizers import models, pre_tokenizers, processors
 
+from gputok.loading.portable import to_portable
+
 ESM_ENTRIES = ["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWCXBUZO.-", "<null_1>", "<mask>"]
 KMER_ENTRIES = ["<unk>", "<pad>", "<mask>", "<cls>", *map("".join, product("ATCG", repeat=3)), *"ATCGN"]
 BERT_SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -50,7 +52,8 @@ def letters_file(folder, core=None):
 
 def as_tokenizers(source):
     """The reference library running a loaded document, which checks loading apart from the kernels."""
-    return tokenizers.Tokenizer.from_str(json.dumps(source.document | {"padding": None, "truncation": None}))
+    document = to_portable(source.document) | {"padding": None, "truncation": None}
+    return tokenizers.Tokenizer.from_str(json.dumps(document))
 
 
 def texts_for(vocab, count=60, seed=0):

@@ -4,10 +4,19 @@ import random
 
 import pytest
 import tokenizers
-from loading.kit import CODONS, ESM_ENTRIES, KMER_ENTRIES, as_tokenizers, letters_tokenizer, texts_for, write
+from loading.kit import (
+    CODONS,
+    ESM_ENTRIES,
+    KMER_ENTRIES,
+    as_tokenizers,
+    ids,
+    letters_tokenizer,
+    texts_for,
+    write,
+)
 from transformers import AutoTokenizer
 
-from gputok import UnsupportedTokenizerError
+from gputok import Tokenizer, UnsupportedTokenizerError
 from gputok.loading import apply_settings, load_live, load_pretrained, save_source
 from gputok.loading.source import ROLES
 
@@ -47,6 +56,8 @@ class RandomFolder:
         core.add_tokens([tokenizers.AddedToken(**self.flagged(self.rng.choice(NEW_TOKENS)))])
         if self.maybe(0.3):
             core.enable_padding(direction="left", pad_token=self.rng.choice(["[PAD]", "[UNK]", "<absent>"]))
+        if self.maybe(0.3):
+            core.post_processor = None
         if self.maybe(0.3):
             core.enable_truncation(5, direction="left")
         if self.kind in ("GPT2Tokenizer", "RobertaTokenizer") and self.maybe():
@@ -110,6 +121,10 @@ def assert_same(source, reference, texts):
     )
 
 
+def is_refused_by_the_compiler(document):
+    return document["model"].get("merges") or (document["pre_tokenizer"] or {}).get("add_prefix_space")
+
+
 CLASSES = [
     "PreTrainedTokenizerFast",
     *(f"{name}Tokenizer" for name in ("Bert", "Esm", "Esmc", "GPT2", "Roberta")),
@@ -129,6 +144,8 @@ def test_random_config_files_give_the_ids_of_auto_tokenizer(kind, tmp_path, seed
         reference = AutoTokenizer.from_pretrained(folder)
         texts = texts_for([*reference.get_vocab(), *NEW_TOKENS], count=20, seed=seed)
         assert_same(source, reference, texts)
+        if not is_refused_by_the_compiler(source.document):
+            assert ids(Tokenizer(source), texts) == reference(texts)["input_ids"]
         assert set(source.declared_special) == set(reference.all_special_tokens)
         assert_same(apply_settings(load_live(reference)), reference, texts)
 

@@ -46,14 +46,27 @@ BAD_FILES = {
     r"not valid JSON: .* at line \d+, column \d+": CLEAN[:200].encode(),
     "not UTF-8": b"\x1f\x8b\x08\xff\xfe\xfd",
     "must hold a JSON object": b"[1, 2]",
-    "nested too deeply to be": b"[" * 200_000,
-    "'normalizer' is nested too deeply": edited(normalizer=nested(100)),
+    "too deep for a tokenizer file": b"[" * 200_000,
+    "nested more than 64 levels": edited(unread=nested(32)),
     "no 'model' object": b'{"tokenizer_class": "EsmTokenizer"}',
     "'model.vocab' must map": edited(model={"type": "BPE", "vocab": ["A"]}),
     "'added_tokens' must be a list": edited(added_tokens=["[PAD]"]),
     "'padding' must be an object": edited(padding=True),
     "a Sequence needs a list": edited(pre_tokenizer={"type": "Sequence"}),
 }
+MODEL = json.loads(CLEAN)["model"]
+BAD_MODELS = {
+    "needs the token 'AC', which is not in the vocabulary": MODEL | {"merges": [["A", "C"]]},
+    "needs the token 'x'": MODEL | {"merges": ["A x"]},
+    "unknown token '<unk>' is not in its vocabulary": MODEL | {"unk_token": "<unk>"},
+}
+
+
+@pytest.mark.parametrize("message", BAD_MODELS)
+def test_a_model_that_names_a_missing_token_fails_at_load(message, tmp_path):
+    (tmp_path / "tokenizer.json").write_bytes(edited(model=BAD_MODELS[message]))
+    with pytest.raises(ValueError, match=message):
+        Tokenizer.from_pretrained(tmp_path)
 
 
 @pytest.mark.parametrize("message", BAD_FILES)
@@ -75,6 +88,20 @@ def test_a_huge_file_is_refused(tmp_path):
     os.truncate(file, MAX_FILE_BYTES + 1)
     with pytest.raises(ValueError, match="too large for a tokenizer file"):
         Tokenizer.from_file(file)
+
+
+def test_a_pipe_is_read_up_to_the_same_limit(monkeypatch):
+    def from_pipe():
+        reading, writing = os.pipe()
+        os.write(writing, CLEAN.encode())
+        os.close(writing)
+        with os.fdopen(reading):
+            return Tokenizer.from_pretrained(f"/dev/fd/{reading}")
+
+    assert bare(from_pipe(), "A") == [5]
+    monkeypatch.setattr("gputok.loading.files.MAX_FILE_BYTES", 100)
+    with pytest.raises(ValueError, match="too large for a tokenizer file"):
+        from_pipe()
 
 
 def test_a_wrong_path_says_what_to_pass(tmp_path):

@@ -1,21 +1,109 @@
+import hashlib
+import json
+import socket
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub
 import pytest
 import torch
-from huggingface_hub import constants, try_to_load_from_cache
-from loading.kit import bare, esm_folder, letters_file
+from huggingface_hub import constants
+from loading.kit import ESM_ENTRIES, bare, esm_folder, letters_file
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from gputok import Tokenizer
 
 ESM2 = "facebook/esm2_t6_8M_UR50D"
+WAS_OFFLINE = constants.HF_HUB_OFFLINE
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     return tmp_path
+
+
+def point_at(port, monkeypatch):
+    endpoint = f"http://127.0.0.1:{port}"
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+
+
+@contextmanager
+def local_hub(answer, monkeypatch):
+    """`answer` gives the status, headers and body for a path."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answer(self.path.partition("?")[0])
+            self.send_response(status)
+            for name, value in {"Content-Length": len(body), **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        point_at(server.server_port, monkeypatch)
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def test_only_tokenizer_files_are_fetched_quietly_and_they_outlast_the_hub(cache, monkeypatch, capfd):
+    files = {
+        "vocab.txt": "\n".join(ESM_ENTRIES).encode(),
+        "config.json": b'{"model_type": "esm"}',
+        "model.safetensors": b"weights",
+        "tokenization.py": b"raise SystemExit",
+        "onnx/tokenizer.json": b"another tokenizer",
+    }
+    hashes = {name: hashlib.sha256(body).hexdigest()[:40] for name, body in files.items()}
+    commit, fetched = "c" * 40, set()
+
+    def answer(path):
+        if "/tree/" in path:
+            tree = [
+                {"type": "file", "path": name, "size": len(files[name]), "oid": hashes[name]}
+                for name in files
+            ]
+            return 200, {}, json.dumps(tree).encode()
+        if path.startswith("/api/"):
+            listing = [{"rfilename": name} for name in files]
+            return 200, {}, json.dumps({"id": "lab/model", "sha": commit, "siblings": listing}).encode()
+        fetched.add(name := path.partition(f"{commit}/")[2])
+        return 200, {"X-Repo-Commit": commit, "ETag": hashes[name]}, files[name]
+
+    with local_hub(answer, monkeypatch):
+        assert bare(Tokenizer.from_pretrained("lab/model"), "MK") == [20, 15]
+    assert fetched == {"vocab.txt", "config.json"}
+    assert capfd.readouterr() == ("", "")
+    assert bare(Tokenizer.from_pretrained("lab/model"), "MK") == [20, 15]
+
+
+def test_a_hub_that_cannot_be_reached_is_named(cache, monkeypatch):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        point_at(not_listening.getsockname()[1], monkeypatch)
+        with pytest.raises(OSError, match=r"'lab/model'.*could not be fetched.*refused"):
+            Tokenizer.from_pretrained("lab/model")
+
+
+def test_an_error_of_the_http_library_becomes_an_os_error(cache, monkeypatch):
+    garbled = (200, {"Content-Encoding": "gzip"}, b"not gzip")
+    with local_hub(lambda _: garbled, monkeypatch), pytest.raises(OSError, match="could not be fetched"):
+        Tokenizer.from_pretrained("lab/model")
 
 
 def test_cached_revisions_load_offline(cache):
@@ -39,34 +127,23 @@ def test_a_name_that_is_not_cached_names_the_cause_and_the_nearest_preset(cache)
         (404, "RepoNotFound", FileNotFoundError, "no such repository"),
         (404, "RevisionNotFound", FileNotFoundError, "no revision 'v9'"),
         (403, "GatedRepo", PermissionError, "is gated"),
+        (200, "", OSError, "could not be fetched from the Hub"),
         (403, "", OSError, "could not be fetched from the Hub .*403"),
     ],
 )
 def test_the_answer_of_the_hub_is_explained(status, code, error, message, cache, monkeypatch):
-    class Refusing(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(status)
-            self.send_header("X-Error-Code", code)
-            self.end_headers()
+    page = (status, {"X-Error-Code": code}, b"<html>Sign in to this network</html>")
+    with local_hub(lambda _: page, monkeypatch), pytest.raises(error, match=message):
+        Tokenizer.from_pretrained("lab/model", revision="v9")
 
-    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+
+def test_esm2_predicts_the_same_masked_residue(monkeypatch):
+    with monkeypatch.context() as online:
+        online.setattr(constants, "HF_HUB_OFFLINE", WAS_OFFLINE)
         try:
-            with pytest.raises(error, match=message):
-                Tokenizer.from_pretrained("lab/model", revision="v9")
-        finally:
-            server.shutdown()
-
-
-@pytest.mark.skipif(
-    not all(
-        isinstance(try_to_load_from_cache(ESM2, name), str) for name in ("model.safetensors", "vocab.txt")
-    ),
-    reason=f"run `hf download {ESM2}` first",
-)
-def test_esm2_predicts_the_same_masked_residue():
+            huggingface_hub.snapshot_download(ESM2, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+        except (OSError, huggingface_hub.errors.HTTPError) as error:
+            pytest.skip(f"needs the 31 MB of {ESM2}: {error!s:.100}")
     ubiquitin = "MQIFVKTLTGKTITLEVEPSDTIENVKAKIQDKEGIPPDQQRLIFAGKQLEDGRTLSDYNIQKESTLHLVLRLRGG"
     texts = [f"{ubiquitin[:at]}<mask>{ubiquitin[at + 1 : end]}" for at, end in [(0, 76), (46, 60), (74, 76)]]
     model = AutoModelForMaskedLM.from_pretrained(ESM2).eval()

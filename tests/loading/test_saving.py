@@ -17,14 +17,17 @@ FOR_BOTH = {
     "k-mers": lambda folder: Tokenizer.from_pretrained(esm_folder(folder, KMER_ENTRIES, eos_token=None)),
     "changed esm": lambda _: Tokenizer.from_pretrained("esm2", case="upper", translate={"U": "X"}),
     "esm with another role": lambda _: Tokenizer.from_pretrained("esm2", pad_token="<eos>"),
+    "swapped bytes": lambda _: Tokenizer.from_pretrained("evo2", translate=SWAP),
+    "swapped esm": lambda _: Tokenizer.from_pretrained("esm2", translate=SWAP),
+    "swapped k-mers": lambda folder: Tokenizer.from_pretrained(
+        esm_folder(folder, [*KMER_ENTRIES, "(.*)", "x|y", "\\", "^$", "[{+?}]"]), case="upper", translate=SWAP
+    ),
 }
 FOR_GPUTOK_ALONE = {
     "overlapping": lambda _: Tokenizer.from_alphabet("ACGT", k=3, stride=1),
     "overlapping split": lambda path: Tokenizer.from_pretrained(
         bert_folder(path), split_every=3, split_stride=1
     ),
-    "swapped bytes": lambda _: Tokenizer.from_pretrained("evo2", translate=SWAP),
-    "swapped esm": lambda _: Tokenizer.from_pretrained("esm2", translate=SWAP),
 }
 
 
@@ -60,6 +63,40 @@ def test_an_unchanged_esm_tokenizer_is_saved_for_its_own_class(tmp_path):
     Tokenizer.from_pretrained("esm2", model_max_length=1026).save_pretrained(tmp_path)
     reference = AutoTokenizer.from_pretrained(tmp_path)
     assert (type(reference).__name__, reference.model_max_length) == ("EsmTokenizer", 1026)
+
+
+@pytest.mark.parametrize("model_type", ["esm", "modernbert", "bert", "llama"])
+@pytest.mark.parametrize("preset", ["esm2", "dna"])
+def test_the_model_saved_beside_it_does_not_change_the_ids(preset, model_type, tmp_path):
+    tok = Tokenizer.from_pretrained(preset)
+    tok.save_pretrained(write(tmp_path, config={"model_type": model_type}))
+    texts = texts_for(tok.get_vocab())
+    assert AutoTokenizer.from_pretrained(tmp_path)(texts)["input_ids"] == ids(tok, texts)
+    assert ids(Tokenizer.from_file(tmp_path / "tokenizer.json"), texts) == ids(tok, texts)
+
+
+@pytest.mark.parametrize("preset", ["esm2", "evo2"])
+def test_swaps_stay_off_the_host_after_transformers_saves_them_again(preset, tmp_path):
+    Tokenizer.from_pretrained(preset, translate=SWAP).save_pretrained(tmp_path)
+    tok = Tokenizer.from_pretrained(tmp_path, translate={"A": "C", "C": "A"})
+    tok.save_pretrained(tmp_path)
+    reference = AutoTokenizer.from_pretrained(tmp_path)
+    reference.save_pretrained(tmp_path)
+    for reloaded in (Tokenizer.from_pretrained(tmp_path), Tokenizer.from_hf(reference)):
+        assert reloaded.tokenize("ACGT") == reference.tokenize("ACGT") == list("CTGA")
+        assert not reloaded._compiled.host_rules
+
+
+def test_a_saved_swap_that_was_edited_is_read_as_it_stands(tmp_path):
+    Tokenizer.from_hf(letters_tokenizer(), translate=SWAP).save_pretrained(tmp_path)
+    document = json.loads((tmp_path / "tokenizer.json").read_text(encoding="utf-8"))
+    steps, texts = document["normalizer"]["normalizers"], ["ACGT\ue000A\ue000\ue001T"]
+    for index in range(len(steps)):
+        for edit in ([], [steps[index] | {"content": "G"}], [steps[index]] * 2):
+            edited = {"type": "Sequence", "normalizers": [*steps[:index], *edit, *steps[index + 1 :]]}
+            write(tmp_path, tokenizer=document | {"normalizer": edited})
+            expected = AutoTokenizer.from_pretrained(tmp_path)(texts)["input_ids"]
+            assert ids(Tokenizer.from_pretrained(tmp_path), texts) == expected
 
 
 def test_a_role_that_is_not_an_added_token_is_not_added_by_transformers(tmp_path):

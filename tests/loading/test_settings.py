@@ -147,6 +147,7 @@ def test_settings_are_defaults_for_calls():
     ("settings", "error", "message"),
     [
         ({"pad_tokn": "x"}, TypeError, "'pad_tokn'. Did you mean 'pad_token'"),
+        ({"trust_remote_code": True}, TypeError, "Leave it out: gputok never runs"),
         ({"zzz": 1}, TypeError, "'zzz'. The settings are"),
         ({"pad_token": "[PAD]"}, ValueError, r"'\[PAD\]' is not in the vocabulary.*<pad>"),
         ({"pad_token": 1}, TypeError, "pad_token must be a token"),

@@ -89,6 +89,7 @@ def test_words_and_the_rest_of_the_interface(both):
         lambda tok: tok(["AAA", "AAC AAG"], is_split_into_words=True)["input_ids"],
         lambda tok: tok(text_target=["AAA"])["input_ids"],
         lambda tok: tok.tokenize("AAA x"),
+        lambda tok: tok.train_new_from_iterator(["AC AC"], 10, show_progress=False).tokenize("AC x"),
         lambda tok: tok.decode(tok.encode("AAA x"), skip_special_tokens=True),
         lambda tok: (len(tok), tok.get_vocab(), sorted(tok.all_special_ids), tok.model_max_length),
     ]:
@@ -121,6 +122,18 @@ def test_changes_made_through_transformers_are_followed(tmp_path):
 def test_a_role_that_is_not_an_added_token_stays_so():
     tok = Tokenizer.from_hf(letters_tokenizer(special=[]), pad_token="[PAD]")
     assert tok.to_hf()(["[PAD]", ""], padding=True)["input_ids"] == tok(["[PAD]", ""])["input_ids"].tolist()
+
+
+def test_one_text_needs_no_pad_token():
+    assert Tokenizer.from_hf(letters_tokenizer(special=[])).to_hf()("AC")["input_ids"] == [2, 5, 6, 3]
+
+
+@pytest.mark.parametrize("preset", ["esm2", "evo2"])
+def test_a_swap_is_followed_by_both_libraries(preset):
+    hf = Tokenizer.from_pretrained(preset, translate={"A": "T", "T": "A"}).to_hf()
+    hf.add_tokens(["<x>"])
+    batch = hf("AT<x>C", add_special_tokens=False)
+    assert hf.convert_ids_to_tokens(batch["input_ids"]) == batch.tokens() == ["T", "A", "<x>", "C"]
 
 
 def test_rules_that_tokenizers_lacks_run_on_gputok_or_raise(tmp_path):
