@@ -16,6 +16,8 @@ from gputok.corpus.task import Task, encode_shard
 
 LOCAL = "local"
 _RETRIES = 3
+# Only the tokenizer and the receipts pass through it. Ray's default is a third of the memory.
+_OBJECT_STORE_BYTES = 1 << 27
 
 
 @contextmanager
@@ -48,8 +50,15 @@ def _start_private_cluster(ray: Any, cpus: int | None, settings: dict[str, Any])
         # clouds' metadata addresses where it is. No setting stops that, and tasks do not need the server.
         mock.patch("ray._private.services.start_api_server", return_value=(None, None)),
     ):
-        # Counting TPUs would query a metadata address too.
-        ray.init(LOCAL, num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, **settings)
+        ray.init(
+            LOCAL,
+            num_cpus=cpus,
+            # Describing a TPU would query a metadata address too.
+            resources={"TPU": 0},
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            **settings,
+        )
 
 
 def run_on_ray(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
-from typing import TYPE_CHECKING
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import torch
@@ -20,22 +20,24 @@ from gputok.errors import UnknownCharacterError
 from gputok.files.block import Block, Bytes, Positions
 from gputok.files.reading import Part, read_blocks
 from gputok.files.text import label_of
-from gputok.kernels.tables import LOST
 
 if TYPE_CHECKING:
     from gputok.tokenizer import Tokenizer
 
 # Scratch memory is a small multiple of this.
 BATCH_BYTES = 1 << 20
+Result = TypeVar("Result")
 
 
 class Encoder:
     def __init__(self, tok: Tokenizer, options: Options, device: str = "cpu") -> None:
         self.counts = Counts()
         self.dtype = narrowest_type(tok)
-        # Strictness is enforced here, where the file and the record are known and a piece has its final ends.
-        self._tok = type(tok)(replace(tok._source, strict=False), tok._backend) if tok._source.strict else tok
-        self._can_drop = bool(tok._compiled.tables.possible_flags & LOST)
+        # --strict is enforced here, where the file and the record are known and a piece has its final ends.
+        self._tok = _with_strictness(tok, False)
+        # An audit tokenizes the text again. A strict tokenizer shows for free that a batch needs none.
+        self._watchful = _with_strictness(tok, True)
+        self._expects_losses = False
         self._options = options
         self._device = device
         self._torch_type: torch.dtype = getattr(torch, self.dtype)
@@ -74,8 +76,9 @@ class Encoder:
         labels: Callable[[], Labels],
         locate: Callable[[int, int], Location],
     ) -> Iterator[Rows]:
-        ids, counts = self._encode(data, starts, lengths, self._options.add_special_tokens)
-        if self._may_have_lost(ids):
+        encode = partial(self._flat, data, starts, lengths, self._options.add_special_tokens)
+        (ids, counts), is_clean = self._watch(encode)
+        if not is_clean:
             self._audit(data, starts, lengths, locate)
         if self._options.eod_id is not None:
             ids, counts = np.insert(ids, np.cumsum(counts), self._options.eod_id), counts + 1
@@ -86,16 +89,27 @@ class Encoder:
     ) -> Iterator[Rows]:
         before, after = (np.array(ids, self.dtype) for ids in template_ends(self._tok, self._options))
         yield Rows(before, np.array([len(before)]), labels, continues=True)
-        for start, stop, ids in encode_in_pieces(self._tok, text, BATCH_BYTES, self._bare_ids, self._tokens):
-            if self._may_have_lost(ids):
+        for start, stop, ids, is_clean in encode_in_pieces(
+            self._tok, text, BATCH_BYTES, self._bare, self._tokens
+        ):
+            if not is_clean:
                 self._audit(text[start:stop], *_whole(stop - start), locate, start)
             yield Rows(ids, np.array([len(ids)]), labels, continues=True)
         yield Rows(after, np.array([len(after)]), labels)
 
-    def _encode(
-        self, data: Bytes, starts: Positions, lengths: Positions, template: bool
+    def _watch(self, encode: Callable[[Tokenizer], Result]) -> tuple[Result, bool]:
+        """The result, and whether it is certain that no character was lost."""
+        if not self._expects_losses:
+            try:
+                return encode(self._watchful), True
+            except UnknownCharacterError:
+                self._expects_losses = True
+        return encode(self._tok), False
+
+    def _flat(
+        self, data: Bytes, starts: Positions, lengths: Positions, template: bool, tok: Tokenizer
     ) -> tuple[Ids, Positions]:
-        ids, counts = self._tok._encode_flat(
+        ids, counts = tok._encode_flat(
             torch.from_numpy(data).to(self._device),
             torch.from_numpy(lengths),
             torch.from_numpy(starts),
@@ -104,25 +118,22 @@ class Encoder:
         )
         return ids.cpu().numpy(), counts.cpu().numpy()
 
-    def _bare_ids(self, text: Bytes) -> Ids:
-        return self._encode(text, *_whole(len(text)), template=False)[0]
+    def _bare(self, text: Bytes) -> tuple[Ids, bool]:
+        (ids, _), is_clean = self._watch(partial(self._flat, text, *_whole(len(text)), False))
+        return ids, is_clean
 
     def _tokens(self, text: Bytes) -> Tokens:
-        batch = self._tok.encode_bytes(
-            torch.from_numpy(text).to(self._device)[None],
-            torch.tensor([len(text)]),
-            add_special_tokens=False,
-            return_attention_mask=False,
-            return_offsets_mapping=True,
+        batch, is_clean = self._watch(
+            lambda tok: tok.encode_bytes(
+                torch.from_numpy(text).to(self._device)[None],
+                torch.tensor([len(text)]),
+                add_special_tokens=False,
+                return_attention_mask=False,
+                return_offsets_mapping=True,
+            )
         )
-        return Tokens(
-            batch["input_ids"][0].cpu().numpy().astype(self.dtype), batch["offset_mapping"][0].cpu().numpy()
-        )
-
-    def _may_have_lost(self, ids: Ids) -> bool:
-        """An audit tokenizes the text again, which most batches can be spared."""
-        unknown = self._tok._definition.model.unk_id
-        return self._can_drop or (unknown is not None and bool((ids == unknown).any()))
+        ids, offsets = (batch[name][0].cpu().numpy() for name in ("input_ids", "offset_mapping"))
+        return Tokens(ids.astype(self.dtype), offsets, is_clean)
 
     def _audit(
         self,
@@ -133,6 +144,7 @@ class Encoder:
         skipped: int = 0,
     ) -> None:
         found = self._tok._audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
+        self._expects_losses = bool(found.first)
         self.counts.unknown += found.unknown
         self.counts.dropped += found.dropped
         for character, (row, position) in sorted(found.first.items(), key=lambda entry: entry[1]):
@@ -145,6 +157,13 @@ class Encoder:
                 advice = f"try {fix}" if fix else "leave out --strict to allow it"
                 message = f"{describe_location(where)}: {character!r} would be {fate}: {advice}"
                 raise UnknownCharacterError(message, row, position, character)
+
+
+@lru_cache(2)
+def _with_strictness(tok: Tokenizer, strict: bool) -> Tokenizer:
+    return (
+        tok if tok._source.strict == strict else type(tok)(replace(tok._source, strict=strict), tok._backend)
+    )
 
 
 def _whole(length: int) -> tuple[Positions, Positions]:

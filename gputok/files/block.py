@@ -35,17 +35,14 @@ def as_array(buffer: bytearray) -> Bytes:
     return np.frombuffer(buffer, np.uint8)
 
 
-def starts_after(ends: Positions, gap: int = 1) -> Positions:
-    """Where each of a run of spans starts, if the first starts at 0 and `gap` bytes follow each end."""
-    starts = np.zeros_like(ends)
-    np.add(ends[:-1], gap, out=starts[1:])
-    return starts
+def as_table(buffer: bytearray, columns: int) -> Positions:
+    return np.frombuffer(buffer, np.int64).reshape(-1, columns)
+
+
+def number_names(first: int, count: int) -> list[str]:
+    return list(map(str, range(first, first + count)))
 
 
 def header_name(line: bytes | bytearray) -> str:
     """A header line without its `>` or `@`. A byte that is not UTF-8 stays visible, as `\\xe9`."""
     return line.strip()[1:].lstrip().decode(errors="backslashreplace")
-
-
-def header_names(text: bytearray, starts: Positions, ends: Positions) -> list[str]:
-    return [header_name(text[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

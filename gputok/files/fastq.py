@@ -1,56 +1,66 @@
-"""FASTQ: array operations for tidy four-line records, and a line-by-line parser for all the rest."""
+"""FASTQ: a fast scan for tidy four-line records, and a line-by-line parser for all the rest."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from gputok.files.block import Block, as_array, header_name, header_names, starts_after
+from gputok.files._scan import take_tidy_fastq
+from gputok.files.block import Block, as_array, header_name
 from gputok.files.text import Text
 
 _BLANKS = bytes(range(ord(" ") + 1))
-# A sequence line that starts with one of these is something else.
-_IS_MARK = np.isin(np.arange(256), list(b"@+;>"))
+# Letters are two fifths of a file, and each block has a fixed cost: a block a chunk was 15% slower.
+_BLOCK_BYTES = 1 << 21
+
+
+@dataclass
+class _Records:
+    """Whole header lines, sequences, and the sequences' lengths as int64, each end to end."""
+
+    headers: bytearray = field(default_factory=bytearray)
+    sequences: bytearray = field(default_factory=bytearray)
+    lengths: bytearray = field(default_factory=bytearray)
+
+    def __len__(self) -> int:
+        return len(self.lengths) // 8
+
+    def add(self, header: bytearray, sequence: bytearray) -> None:
+        self.headers += header + b"\n"
+        self.sequences += sequence
+        self.lengths += len(sequence).to_bytes(8, sys.byteorder)
+
+    def names(self) -> list[str]:
+        return list(map(header_name, bytes(self.headers).splitlines()))
+
+    def to_block(self) -> Block:
+        lengths = np.frombuffer(self.lengths, np.int64)
+        return Block(as_array(self.sequences), lengths.cumsum() - lengths, lengths, self.names)
 
 
 def parse_fastq(text: Text) -> Iterator[Block]:
-    careful = _LineParser(text)
+    careful, records = _LineParser(text), _Records()
     while chunk := text.read_lines():
-        block = _parse_tidy(text, chunk) if careful.is_between_records else None
-        if block is None:
-            block = careful.parse(chunk)
-        if len(block):
-            yield block
+        if not (careful.is_between_records and _take_tidy(text, chunk, records)):
+            careful.parse(chunk, records)
+        if len(records.sequences) + len(records.headers) >= _BLOCK_BYTES:
+            yield records.to_block()
+            records = _Records()
     careful.finish()
+    if records:
+        yield records.to_block()
 
 
-def _parse_tidy(text: Text, chunk: bytearray) -> Block | None:
-    """The chunk's records, in place, if each is four lines with no blanks outside its headers."""
-    data = as_array(chunk)
-    blanks = np.flatnonzero(data <= ord(" "))
-    is_break = data.take(blanks) == ord("\n")
-    ends = blanks.compress(is_break)
-    spaces = np.flatnonzero(~is_break)
-    # A blank's line is its rank among all blanks, less its rank among those that are not line breaks.
-    if len(ends) < 4 or ((spaces - np.arange(len(spaces))) & 1).any():
-        return None
-    ends = ends[: len(ends) // 4 * 4]
-    starts = starts_after(ends)
-    lengths = ends - starts
-    first_bytes = data.take(starts)
-    if (
-        (first_bytes[0::4] != ord("@")).any()
-        or (first_bytes[2::4] != ord("+")).any()
-        or (lengths[1::4] != lengths[3::4]).any()
-        or _IS_MARK.take(first_bytes[1::4]).any()
-    ):
-        return None
-    text.line += len(ends)
-    text.unread(chunk[ends[-1] + 1 :])
-    names = partial(header_names, chunk, starts[0::4], ends[0::4])
-    return Block(data, starts[1::4].copy(), lengths[1::4].copy(), names)
+def _take_tidy(text: Text, chunk: bytearray, records: _Records) -> bool:
+    """If tidy records open the chunk, takes them and gives the rest back to `text`."""
+    before = len(records)
+    if end := take_tidy_fastq(chunk, records.headers, records.sequences, records.lengths):
+        text.line += 4 * (len(records) - before)
+        text.unread(chunk[end:])
+    return bool(end)
 
 
 class _LineParser:
@@ -58,7 +68,8 @@ class _LineParser:
 
     def __init__(self, text: Text) -> None:
         self._text = text
-        self._name: str | None = None
+        # Empty between records.
+        self._header = bytearray()
         self._header_line = 0
         self._sequence = bytearray()
         # None until the record's `+` line.
@@ -68,27 +79,25 @@ class _LineParser:
 
     @property
     def is_between_records(self) -> bool:
-        return self._name is None
+        return not self._header
 
-    def parse(self, chunk: bytearray) -> Block:
-        data, names, ends = bytearray(), [], []
+    @property
+    def _name(self) -> str:
+        return header_name(self._header)
+
+    def parse(self, chunk: bytearray, records: _Records) -> None:
         for line in chunk.splitlines():
             if letters := line.translate(None, _BLANKS):
                 self._take(line, letters)
-            if self._name is not None and self._quality_widths is not None and not self._missing:
-                data += self._sequence
-                names.append(self._name)
-                ends.append(len(data))
-                self._name, self._sequence, self._quality_widths = None, bytearray(), None
+            if self._quality_widths is not None and not self._missing:
+                records.add(self._header, self._sequence)
+                self._header, self._sequence, self._quality_widths = bytearray(), bytearray(), None
             self._text.line += 1
-        stops = np.array(ends, np.int64)
-        starts = starts_after(stops, gap=0)
-        return Block(as_array(data), starts, stops - starts, names.copy)
 
     def finish(self) -> None:
         if self._quality_widths:
             raise self._lengths_disagree(self._quality_widths)
-        if self._name is not None:
+        if self._header:
             cause = f"the file is truncated: it ends inside the FASTQ record {self._name!r}"
             raise self._text.error(self._header_line, cause)
 
@@ -99,11 +108,11 @@ class _LineParser:
             self._take_qualities(self._quality_widths, len(letters))
         elif letters.startswith(b";"):
             return
-        elif self._name is None:
+        elif not self._header:
             if not letters.startswith(b"@"):
                 found = line[:30].decode(errors="replace")
                 raise text.error(text.line, f"expected a FASTQ header, which starts with '@', not {found!r}")
-            self._name, self._header_line = header_name(line), text.line
+            self._header, self._header_line = line[line.index(b"@") :], text.line
         elif letters.startswith(b"+"):
             self._quality_widths, self._missing = [], len(self._sequence)
         elif letters.startswith((b"@", b">")):

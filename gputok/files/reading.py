@@ -40,7 +40,7 @@ def read_sequences(path: AnyPath) -> Iterator[tuple[str, bytes]]:
 
 
 def read_blocks(source: AnyPath | Part, advance: Callable[[int], object] | None = None) -> Iterator[Block]:
-    """Yields whole records, about a megabyte at a time. `advance` hears of stored bytes as they are read."""
+    """Yields whole records, a megabyte or so at a time. `advance` hears of stored bytes as they are read."""
     part = source if isinstance(source, Part) else Part(os.fspath(source))
     with open_decompressed(part.path) as (content, stored):
         text = Text(content, part.path, part.start, part.stop)

@@ -16,7 +16,7 @@ from gputok.files.formats import describe_binary
 AnyPath = str | os.PathLike[str]
 STANDARD_INPUT = "-"
 # Small enough for every pass over a chunk to find it in the cache.
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 19
 
 _BGZIP_BLOCK = re.compile(rb"\x1f\x8b\x08\x04.{6}\x06\0BC\x02\0(..)", re.DOTALL)
 _BGZIP_END_BYTES = 28

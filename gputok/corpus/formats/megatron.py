@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gputok.corpus.rows import Labels, Rows, check_row_length
-from gputok.files.block import Positions
+from gputok.files.block import Positions, number_names
 
 SUFFIXES: tuple[str, ...] = (".bin", ".idx")
 
@@ -93,7 +93,7 @@ def read(paths: Sequence[Path], first_number: int) -> Iterator[Rows]:
 
 
 def _numbered(first: int, count: int) -> Labels:
-    return Labels(list(map(str, range(first, first + count))))
+    return Labels(number_names(first, count))
 
 
 def _write_ids(file: BinaryIO, batches: Iterable[Rows]) -> Iterator[Positions]:
