@@ -19,6 +19,7 @@ def decode(
     longest_spelling: int,
     /,
 ) -> list[str]: ...
+def empty_block(size: int, /) -> Block: ...
 
 @final
 class Block:

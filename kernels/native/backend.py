@@ -25,6 +25,12 @@ def chosen_isa() -> str:
     return isa
 
 
+def pooled_like(tensor: torch.Tensor) -> torch.Tensor:
+    """An unfilled integer tensor on the host, in pages that have most likely been touched before."""
+    block = _native.empty_block(tensor.nbytes)
+    return torch.from_numpy(np.ndarray(tensor.shape, NUMPY_TYPES[tensor.dtype], block))
+
+
 class NativeTokens:
     __slots__ = ("core", "extremes")
 

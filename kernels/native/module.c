@@ -132,8 +132,16 @@ static PyObject *available_isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return names;
 }
 
-static PyMethodDef module_methods[] = {
-    {"available_isas", available_isas, METH_NOARGS, NULL}, {"decode", decode, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyObject *empty_block(PyObject *Py_UNUSED(module), PyObject *number) {
+    void *memory;
+    size_t size = PyLong_AsSize_t(number);
+    return PyErr_Occurred() ? NULL : new_block(size, &memory);
+}
+
+static PyMethodDef module_methods[] = {{"available_isas", available_isas, METH_NOARGS, NULL},
+                                       {"decode", decode, METH_VARARGS, NULL},
+                                       {"empty_block", empty_block, METH_O, NULL},
+                                       {NULL, NULL, 0, NULL}};
 static struct PyModuleDef module_definition = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = module_methods};
 
