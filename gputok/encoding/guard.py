@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Sequence
+from types import FrameType
 
 import numpy as np
 
@@ -23,6 +25,15 @@ def _shown(point: int) -> str:
         if is_invalid
         else f"{chr(point)!r} (U+{point:04X})"
     )
+
+
+def _callers_level() -> int:
+    """The warning points at the user's line, however deep in gputok the loss was found."""
+    frame: FrameType | None = sys._getframe(1)
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("gputok."):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 class Guard:
@@ -61,5 +72,5 @@ class Guard:
                 if self.strict:
                     raise UnknownCharacterError(message, row, position, chr(point))
                 self.text_flags = 0
-                warnings.warn(f"{message}. This tokenizer will not warn again.", stacklevel=5)
+                warnings.warn(f"{message}. This tokenizer will not warn again.", stacklevel=_callers_level())
                 return

@@ -214,6 +214,11 @@ def resolve(options: dict[str, Any], is_pair: bool, source: Source, definition: 
     stride, overflow = _count(options, "stride", 0) or 0, _flag(options, "return_overflowing_tokens")
     if overflow and is_pair:
         raise ValueError("return_overflowing_tokens does not take pairs; pass single texts, or leave it out")
+    if overflow and template.text_types[0] and _flag(options, "return_token_type_ids"):
+        raise ValueError(
+            "this template gives a single text a type id, which Hugging Face drops from all windows but the "
+            "first; leave out return_token_type_ids or return_overflowing_tokens"
+        )
     if overflow and stride >= budget:
         raise ValueError(f"stride={stride} must be below the {budget} tokens of text that max_length leaves")
 

@@ -81,7 +81,9 @@ def cut_frames(
     lane = tl.arange(0, TILE)
     first = tl.program_id(0).to(tl.int64) * TILE
     is_edge = is_gap_edge(tl.load(symbols + first + lane), letter_count)
-    edge = tl.associative_scan(tl.where(is_edge, lane, -1), 0, greater)
+    edge = tl.where(is_edge, lane, -1)
+    if any_of(is_edge) & any_of(~is_edge):
+        edge = tl.associative_scan(edge, 0, greater)
     # Only the phase of a far edge matters, so that 32 bits are enough.
     far = first - tl.load(last_edges + tl.program_id(0))
     far = tl.where(far > SIZE, SIZE + (far - SIZE) % STRIDE, far).to(tl.int32)

@@ -37,6 +37,10 @@ def check_batch(route, tok, core, document, data):
         return
     if data.draw(s.flags):
         options |= EVERYTHING
+        if "stride" in options and tok._definition.post_processor.single.text_types[0]:
+            with pytest.raises(ValueError, match="type id"):
+                tok(texts, **options)
+            return
     for name, got in tok(texts, pairs, device=route.device, **options).items():
         if name in expected and (name != "offset_mapping" or offsets_are_comparable(document)):
             assert got.tolist() == expected[name], (name, texts, pairs, options)

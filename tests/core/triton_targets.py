@@ -1,6 +1,6 @@
 """Compiles every Triton kernel for a real GPU, without one, as a launch would. Prints a JSON report.
 
-Run in a process of its own, without TRITON_INTERPRET: python tests/triton_targets.py cuda 90
+Run in a process of its own, without TRITON_INTERPRET: python -m tests.core.triton_targets cuda 90
 """
 
 import json
@@ -9,14 +9,11 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from benchmarks import specimens
 from gputok.encoding.inputs import checked_spans
@@ -86,7 +83,7 @@ def main(backend, architecture, extent):
     tokenizers = specimens.every_kind("triton")
     for rows, width, misalignment in ((1, 1, 0), (3, 150, 1), (16, 64, 0), (1, 300_001, 3), (2048, 151, 0)):
         encode(tokenizers["dna"], rows, width, misalignment, max_length=width + 2, **FIXED)
-    for name in ("bpe", "whole words", "word pieces", "overlapping", "bpe with runs"):
+    for name in ("whole words", "word pieces", "overlapping", "bpe with runs"):
         for width in (1, 5000):
             encode(tokenizers[name], 2, width, max_length=16, **FIXED)
     if extent == "all":

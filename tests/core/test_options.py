@@ -1,0 +1,117 @@
+"""Where gputok departs from `transformers`, and the options that `tokenizers` cannot judge."""
+
+import numpy as np
+import pytest
+import torch
+from core.kit import DEVICE, NATIVE
+
+import gputok
+
+TEXTS = ["ACGT", "", "G\nN"]
+ROWS = [[2, 5, 6, 7, 8, 3], [2, 3], [2, 7, 9, 3]]
+PADDED = [row + [0] * (6 - len(row)) for row in ROWS]
+
+
+@pytest.fixture(scope="module")
+def dna(route):
+    return route.load("dna")
+
+
+def test_defaults(dna, route):
+    batch = dna(TEXTS, device=route.device)
+    assert list(batch) == ["input_ids", "attention_mask"]
+    assert batch.input_ids.tolist() == PADDED
+    assert batch.attention_mask.sum(1).tolist() == [6, 2, 4]
+    assert all(value.dtype == torch.int64 and value.is_contiguous() for value in batch.values())
+    assert batch.input_ids.device.type == route.device
+    assert batch.to("meta").attention_mask.is_meta
+
+
+def test_packed(dna, route):
+    batch = dna(TEXTS, packed=True, device=route.device)
+    assert "attention_mask" not in batch
+    assert batch.input_ids.tolist() == [[id for row in ROWS for id in row]]
+    assert batch.position_ids.tolist() == [[at for row in ROWS for at in range(len(row))]]
+    assert batch.cu_seq_lens_q.tolist() == batch.cu_seq_lens_k.tolist() == [0, 6, 8, 12]
+    assert batch.cu_seq_lens_q.dtype == torch.int32
+    assert batch.max_length_q == batch.max_length_k == 6
+
+
+def test_packed_rows_may_be_empty(dna, route):
+    batch = dna(["", "AC", "", "", "G", ""], packed=True, add_special_tokens=False, device=route.device)
+    assert batch.input_ids.tolist() == [[5, 6, 7]]
+    assert batch.position_ids.tolist() == [[0, 1, 0]]
+
+
+@pytest.mark.parametrize("name", ["uint8", "int8", "int16", "uint16", "int32", "uint32"])
+def test_narrow_types(dna, route, name):
+    texts = [*TEXTS, "ACGTN" * 41]
+    wide, narrow = (dna(texts, dtype=dtype, device=route.device) for dtype in (None, getattr(torch, name)))
+    for key, value in narrow.items():
+        assert value.dtype == getattr(torch, name)
+        assert value.tolist() == wide[key].tolist()
+
+
+def test_arrays_and_lengths(dna, route):
+    batch = dna.encode_bytes(*route.as_tensors(TEXTS), return_tensors="np", return_length=True, dtype=np.int32)
+    assert (type(batch.input_ids), batch.input_ids.dtype) == (np.ndarray, np.int32)
+    assert batch.length.tolist() == [6, 6, 6]
+    assert dna(TEXTS, padding=False, return_length=True, device=route.device).length.tolist() == [6, 2, 4]
+
+
+def test_windows_name_their_text(dna, route):
+    batch = dna(TEXTS, max_length=4, return_overflowing_tokens=True, device=route.device)
+    assert batch.overflow_to_sample_mapping.tolist() == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("options", [{}, {"packed": True}, {"padding": "max_length", "max_length": 5}])
+def test_an_empty_batch(dna, route, options):
+    for batch in (dna([], device=route.device, **options), dna.encode_bytes(*route.as_tensors([]), **options)):
+        assert batch.input_ids.shape == ((1, 0) if "packed" in options else (0, options.get("max_length", 0)))
+
+
+def test_spans_may_overlap_and_come_in_any_order(dna, route):
+    genome = torch.frombuffer(bytearray(b"ACGTG\nN"), dtype=torch.uint8).to(route.device)
+    assert dna.encode_bytes(genome, [3, 4, 0, 2], [4, 0, 7, 1]).input_ids.tolist() == [
+        *(PADDED[2], PADDED[0], PADDED[1]),
+        [2, 6, 7, 3, 0, 0],
+    ]
+
+
+def test_strided_tensors(dna, route):
+    data, lengths = route.as_tensors(TEXTS)
+    assert dna.encode_bytes(data.T.contiguous().T[::2], lengths.int()[::2]).input_ids.tolist() == PADDED[::2]
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+@pytest.mark.parametrize("backend", ["triton", "torch"])
+def test_numbers_on_a_gpu_are_clamped(backend):
+    tok = gputok.Tokenizer.from_pretrained("dna", backend=backend)
+    genome = torch.frombuffer(bytearray(b"ACGT"), dtype=torch.uint8).cuda()
+    lengths, starts = torch.tensor([[2**62, -5, 9, 1], [2, 0, 2**62, -3]], device="cuda")
+    rows = tok.encode_bytes(genome, lengths, starts, padding=False, add_special_tokens=False).input_ids
+    assert [row.tolist() for row in rows] == [[7, 8], [], [], [5]]
+
+
+@pytest.mark.parametrize("kind", [tuple, iter, np.array, lambda texts: [bytearray(t.encode()) for t in texts]])
+def test_any_sequence_of_texts(kind):
+    assert NATIVE.load("dna")(kind(TEXTS)).input_ids.tolist() == PADDED
+
+
+def test_an_empty_second_text_counts_only_in_a_batch():
+    tok = NATIVE.load("dna")
+    assert NATIVE.ids(tok, "A", "") == [[2, 5, 3]]
+    assert NATIVE.ids(tok, ["A"], [""]) == NATIVE.ids(tok, [("A", "")]) == [[2, 5, 3, 3]]
+
+
+def test_max_length_alone_truncates_unless_padding_is_named():
+    tok = NATIVE.load("dna", model_max_length=3)
+    assert tok("ACGT", max_length=4).input_ids.tolist() == [[2, 5, 6, 3]]
+    assert tok("ACGT", max_length=4, padding=True).input_ids.tolist() == ROWS[:1]
+    assert tok("ACGT", truncation=True).input_ids.tolist() == [[2, 5, 3]]
+
+
+def test_a_device_without_triton_gets_a_copy():
+    batch = gputok.Tokenizer.from_pretrained("dna")(TEXTS, device="meta", return_length=True)
+    assert {(value.device.type, value.dtype) for value in batch.values()} == {("meta", torch.int64)}
+    assert batch.input_ids.shape == (3, 6)

@@ -1,0 +1,119 @@
+"""The faults of a kernel that right answers under the interpreter would hide."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from core.kit import DEVICE, NATIVE, Route
+from triton.runtime.interpreter import interpreter_builder
+
+from benchmarks import specimens
+from benchmarks.gpu_check.cases import assert_same, compare, fixed
+from gputok import Tokenizer
+from gputok.kernels.triton import backend, launch, merges
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
+ROOT = Path(__file__).parents[2]
+TRITON = Route("triton")
+
+
+@pytest.fixture(scope="module")
+def kinds():
+    return specimens.every_kind("native")
+
+
+@pytest.fixture
+def unforgiving_interpreter(monkeypatch):
+    """Runs programs last to first, and fails on an access outside the kernel's tensors."""
+    if DEVICE == "cuda":
+        return
+    builder, call, extents = interpreter_builder, launch.Kernel.__call__, []
+
+    def noting_tensors(kernel, items, *arguments):
+        extents[:] = [(a.data_ptr(), a.data_ptr() + a.nbytes) for a in arguments if isinstance(a, torch.Tensor)]
+        call(kernel, items, *arguments)
+
+    def checked(access, mask_position):
+        def check_then_access(pointers, *rest, **options):
+            addresses = pointers.data[np.broadcast_to(rest[mask_position].data, pointers.data.shape).astype(bool)]
+            size = pointers.get_element_ty().primitive_bitwidth // 8
+            assert not (addresses % size).any(), "a misaligned access"
+            for begin, end in extents:
+                addresses = addresses[(addresses < begin) | (addresses + size > end)]
+            assert not len(addresses), "an access out of bounds"
+            return access(pointers, *rest, **options)
+
+        return check_then_access
+
+    set_index = builder.set_grid_idx
+    monkeypatch.setattr(launch.Kernel, "__call__", noting_tensors)
+    monkeypatch.setattr(builder, "create_masked_load", checked(builder.create_masked_load, 0))
+    monkeypatch.setattr(builder, "create_masked_store", checked(builder.create_masked_store, 1))
+    monkeypatch.setattr(builder, "set_grid_idx", lambda x, y, z: set_index(builder.grid_dim[0] - 1 - x, y, z))
+
+
+@pytest.mark.parametrize(
+    "name", ["dna", "bytes", "host rules", "6-mers", "bpe with runs", "word pieces", "overlapping"]
+)
+def test_texts_of_several_chunks_in_any_order_and_within_bounds(unforgiving_interpreter, kinds, name):
+    compare(Tokenizer(kinds[name]._source, "triton"), kinds[name], 3, 2500, DEVICE, seed=len(name))
+
+
+def test_an_added_token_across_every_seam_of_a_chunk(unforgiving_interpreter):
+    texts = ["A" * (1025 - back) + "[MASK]é" + "C" * (1017 + back) for back in range(-1, 9)]
+    assert len(texts[0].encode()) > backend._CHUNK
+    got = TRITON.load("dna").encode_bytes(*TRITON.as_tensors(texts))
+    assert_same(got, NATIVE.load("dna")(texts), "seams")
+
+
+def test_merges_that_spread_over_more_tiles_than_there_are_rounds(monkeypatch, unforgiving_interpreter):
+    """Each pair merges before the pair on its left, so the last letter decides the first token."""
+    letters = [chr(0x4E00 + number) for number in range(120)]
+    pairs = [list(pair) for pair in zip(letters, letters[1:], strict=False)][::-1]
+    document = specimens.document({"type": "BPE", "merges": pairs}, [*letters, *map("".join, pairs)])
+    texts = ["".join(letters), "".join(letters[:-1])]
+    monkeypatch.setattr(merges.settle, "tile", launch.Tile(32, 1))
+    assert TRITON.ids(TRITON.load(document), texts) == NATIVE.ids(NATIVE.load(document), texts)
+
+
+def test_spans_past_32_bit_offsets():
+    # The pages are never touched, so they take no memory.
+    genome = torch.empty(2**32 + 64, dtype=torch.uint8, device=DEVICE)
+    genome[-8:] = torch.tensor(list(b"ACGT\nAGG"))
+    lengths, starts = torch.tensor([[4, 8], [2**32 + 56] * 2])
+    for name in ("dna", "esm2"):
+        got = TRITON.load(name).encode_bytes(genome, lengths, starts, **fixed(12))
+        assert_same(got, NATIVE.load(name)(["ACGT", "ACGT\nAGG"], **fixed(12)), name)
+
+
+def run_module(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return subprocess.run([sys.executable, "-m", *arguments], env=environment, cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("target", ["cuda 90 all", "cuda 80 main", "cuda 100 main", "hip gfx942 main"])
+def test_kernels_compile_once_for_real_targets(target):
+    result = run_module("tests.core.triton_targets", *target.split())
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert {name.partition("(")[0] for name in report} == kernel_names()
+    assert {facts["variants"] for facts in report.values()} == {1}
+    if target.startswith("cuda"):
+        assert not {name for name, facts in report.items() if facts["spilled"]}
+        assert report["place(torch.int64, 0, 0, True, False)"]["wide_stores"]
+
+
+def kernel_names():
+    modules = [module for name, module in sys.modules.items() if name.startswith("gputok.kernels.triton.")]
+    return {name for module in modules for name, value in vars(module).items() if isinstance(value, launch.Kernel)}
+
+
+def test_the_gpu_check_rehearses():
+    result = run_module("benchmarks.gpu_check", "--rehearse")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "| One call on 8 x 128 bytes |" in result.stdout
