@@ -31,37 +31,40 @@ TARGET INLINE Map load_map(const ByteMap *map) {
     return loaded;
 }
 
-TARGET INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
-    __m256i found[8];
-    for (int row = 0; row < 8; row++) found[row] = _mm256_shuffle_epi8(map->rows[row], bytes);
-    for (int half = 4, shift = 1; half; half /= 2, shift++) {
-        __m256i upper = _mm256_slli_epi16(bytes, shift);
-        for (int row = 0; row < half; row++) found[row] = _mm256_blendv_epi8(found[row], found[row + half], upper);
-    }
-    return found[0];
+TARGET INLINE Bytes look_up_half(const __m256i *rows, Bytes bytes) {
+    __m256i found[4], odd = _mm256_slli_epi16(bytes, 3);
+    for (int row = 0; row < 4; row++) found[row] = _mm256_shuffle_epi8(rows[row], bytes);
+    return _mm256_blendv_epi8(_mm256_blendv_epi8(found[0], found[1], odd), _mm256_blendv_epi8(found[2], found[3], odd),
+                              _mm256_slli_epi16(bytes, 2));
 }
 
-TARGET INLINE void store_widened(void *out, Bytes values, int item_size) {
+TARGET INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
+    /* Letters all lie in the upper half. */
+    __m256i is_upper = _mm256_add_epi8(bytes, bytes), upper = look_up_half(map->rows + 4, bytes);
+    if (__builtin_expect(_mm256_movemask_epi8(is_upper) == -1, 1)) return upper;
+    return _mm256_blendv_epi8(look_up_half(map->rows, bytes), upper, is_upper);
+}
+
+TARGET INLINE void store_vector(__m256i *out, __m256i vector, bool streams) {
+    if (streams) _mm256_stream_si256(out, vector); else _mm256_storeu_si256(out, vector);
+}
+
+TARGET INLINE void store_widened(void *out, Bytes values, int item_size, bool streams) {
     __m256i *vectors = out;
     if (item_size == 1) {
-        _mm256_storeu_si256(vectors, values);
+        store_vector(vectors, values, streams);
         return;
     }
-    __m128i halves[2] = {_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1)};
-    for (int half = 0; half < 2; half++) {
-        __m128i part = halves[half];
-        if (item_size == 2) {
-            _mm256_storeu_si256(vectors++, _mm256_cvtepu8_epi16(part));
-        } else if (item_size == 4) {
-            _mm256_storeu_si256(vectors++, _mm256_cvtepu8_epi32(part));
-            _mm256_storeu_si256(vectors++, _mm256_cvtepu8_epi32(_mm_srli_si128(part, 8)));
-        } else {
-            _mm256_storeu_si256(vectors++, _mm256_cvtepu8_epi64(part));
-            _mm256_storeu_si256(vectors++, _mm256_cvtepu8_epi64(_mm_srli_si128(part, 4)));
-            _mm256_storeu_si256(vectors++, _mm256_cvtepu8_epi64(_mm_srli_si128(part, 8)));
-            _mm256_storeu_si256(vectors++, _mm256_cvtepu8_epi64(_mm_srli_si128(part, 12)));
+    /* A shuffle widens at twice the rate of the instructions made for it. A negative index gives zero. */
+    __m256i halves[2] = {_mm256_permute2x128_si256(values, values, 0), _mm256_permute2x128_si256(values, values, 0x11)};
+    __m256i first = item_size == 8   ? _mm256_setr_epi64x(-256, -255, -254, -253)
+                    : item_size == 4 ? _mm256_setr_epi32(-256, -255, -254, -253, -252, -251, -250, -249)
+                                     : _mm256_setr_epi16(-256, -255, -254, -253, -252, -251, -250, -249, -248, -247, -246, -245, -244, -243, -242, -241);
+    for (int half = 0; half < 2; half++)
+        for (int done = 0; done < 16; done += LANES / item_size) {
+            __m256i step = item_size == 8 ? _mm256_set1_epi64x(done) : _mm256_set1_epi32(done);
+            store_vector(vectors++, _mm256_shuffle_epi8(halves[half], _mm256_or_si256(first, step)), streams);
         }
-    }
 }
 
 #include "loops.h"

@@ -31,23 +31,27 @@ TARGET INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
     return _mm512_permutex2var_epi8(map->low, bytes, map->high);
 }
 
-TARGET INLINE void store_widened(void *out, Bytes values, int item_size) {
+TARGET INLINE void store_vector(__m512i *out, __m512i vector, bool streams) {
+    if (streams) _mm512_stream_si512(out, vector); else _mm512_storeu_si512(out, vector);
+}
+
+TARGET INLINE void store_widened(void *out, Bytes values, int item_size, bool streams) {
     __m512i *vectors = out;
     if (item_size == 1) {
-        _mm512_storeu_si512(vectors, values);
+        store_vector(vectors, values, streams);
     } else if (item_size == 2) {
-        _mm512_storeu_si512(vectors, _mm512_cvtepu8_epi16(_mm512_castsi512_si256(values)));
-        _mm512_storeu_si512(vectors + 1, _mm512_cvtepu8_epi16(_mm512_extracti64x4_epi64(values, 1)));
+        store_vector(vectors, _mm512_cvtepu8_epi16(_mm512_castsi512_si256(values)), streams);
+        store_vector(vectors + 1, _mm512_cvtepu8_epi16(_mm512_extracti64x4_epi64(values, 1)), streams);
     } else {
         __m128i quarters[4] = {_mm512_castsi512_si128(values), _mm512_extracti32x4_epi32(values, 1),
                                _mm512_extracti32x4_epi32(values, 2), _mm512_extracti32x4_epi32(values, 3)};
         for (int quarter = 0; quarter < 4; quarter++) {
             __m128i part = quarters[quarter];
             if (item_size == 4) {
-                _mm512_storeu_si512(vectors++, _mm512_cvtepu8_epi32(part));
+                store_vector(vectors++, _mm512_cvtepu8_epi32(part), streams);
             } else {
-                _mm512_storeu_si512(vectors++, _mm512_cvtepu8_epi64(part));
-                _mm512_storeu_si512(vectors++, _mm512_cvtepu8_epi64(_mm_srli_si128(part, 8)));
+                store_vector(vectors++, _mm512_cvtepu8_epi64(part), streams);
+                store_vector(vectors++, _mm512_cvtepu8_epi64(_mm_srli_si128(part, 8)), streams);
             }
         }
     }

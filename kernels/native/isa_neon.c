@@ -28,7 +28,8 @@ INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
     return vqtbx4q_u8(vqtbl4q_u8(map->low, bytes), map->high, vsubq_u8(bytes, vdupq_n_u8(64)));
 }
 
-INLINE void store_widened(void *out, Bytes values, int item_size) {
+INLINE void store_widened(void *out, Bytes values, int item_size, bool streams) {
+    (void)streams; /* Arm cores notice a stream of stores by themselves. */
     if (item_size == 1) {
         vst1q_u8(out, values);
         return;

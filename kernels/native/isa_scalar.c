@@ -14,7 +14,10 @@ INLINE Map load_map(const ByteMap *map) { return map->narrow; }
 INLINE Bytes map_bytes(const Map *map, Bytes byte) { return (*map)[byte & 127]; }
 
 INLINE void store_item(void *out, int64_t index, int64_t value, int item_size);
-INLINE void store_widened(void *out, Bytes value, int item_size) { store_item(out, 0, value, item_size); }
+INLINE void store_widened(void *out, Bytes value, int item_size, bool streams) {
+    (void)streams;
+    store_item(out, 0, value, item_size);
+}
 
 #include "loops.h"
 

@@ -1,11 +1,48 @@
 /* join: symbols to ids. Gaps are cut into frames, frames into words, and words into tokens. */
+#include <string.h>
+
 #include "stages.h"
+
+/* The index in `jumps` of the first `depth` letters; false if one of them has more than `bits` bits. */
+INLINE bool jump_code(const int32_t *letters, int depth, int bits, uint32_t *code) {
+    /* Two letters to a load: the even ones gather in the low half, and the odd ones in the high. */
+    uint64_t halves = depth % 2 ? (uint32_t)letters[depth - 1] : 0, all = halves;
+    for (int i = depth / 2 - 1; i >= 0; i--) {
+        uint64_t two;
+        memcpy(&two, letters + 2 * i, sizeof two);
+        two = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? two : two << 32 | two >> 32;
+        halves = (halves << 2 * bits) + two;
+        all |= two;
+    }
+    *code = (uint32_t)(halves + (halves >> (32 - bits)));
+    return !(all & ~(((1u << bits) - 1) * UINT64_C(0x100000001)));
+}
+
+/* The longest token under `root` that the letters begin with; its value is -1 if there is none. */
+INLINE Match longest_match(const Tables *tables, int32_t root, const int32_t *letters, size_t size) {
+    Match best = {-1, 0};
+    int32_t node = root, depth = 0;
+    if (root == 0 && size >= (size_t)tables->jump_depth) {
+        uint32_t code;
+        if (jump_code(letters, tables->jump_depth, tables->jump_bits, &code)) {
+            int64_t jump = tables->jumps[code];
+            best = (Match){(int32_t)((uint32_t)jump >> 8) - 1, (int32_t)(jump & 255)};
+            node = (int32_t)(jump >> 32);
+            if (!node) return best;
+            depth = tables->jump_depth;
+        }
+    }
+    while ((size_t)depth < size && (node = child_of(tables->trie, node, letters[depth])) >= 0) {
+        depth++;
+        if (tables->trie[node].value >= 0) best = (Match){tables->trie[node].value, depth};
+    }
+    return best;
+}
 
 typedef struct {
     const Tables *tables;
     int32_t *letters;
     Span *spans;
-    uint8_t *marks;
     Stream ids;
     int32_t raised;
 } Joiner;
@@ -30,12 +67,8 @@ INLINE size_t emit_kmers_of_depth(Joiner *joiner, size_t at, size_t end, size_t 
     const int32_t *letters = joiner->letters;
     int32_t *out = joiner->ids.values + joiner->ids.count;
     for (; at + depth <= end; at += stride) {
-        uint32_t code = 0, all = 0;
-        for (int i = depth - 1; i >= 0; i--) {
-            code = (code << bits) + (uint32_t)letters[at + i];
-            all |= (uint32_t)letters[at + i];
-        }
-        if (all >> bits) break;
+        uint32_t code;
+        if (!jump_code(letters + at, depth, bits, &code)) break;
         int64_t jump = jumps[code];
         if ((jump & ~(int64_t)0xFFFFFF00) != depth) break;
         *out++ = (int32_t)(jump >> 8) - 1;
@@ -48,6 +81,7 @@ INLINE size_t emit_kmers(Joiner *joiner, size_t at, size_t end, size_t stride) {
     int depth = joiner->tables->jump_depth, bits = joiner->tables->jump_bits;
     if (joiner->spans) return at;
     if (bits == 2 && depth == 6) return emit_kmers_of_depth(joiner, at, end, stride, 6, 2);
+    if (depth == 3) return emit_kmers_of_depth(joiner, at, end, stride, 3, bits);
     return emit_kmers_of_depth(joiner, at, end, stride, depth, bits);
 }
 
@@ -94,18 +128,18 @@ static size_t remove_dropped(Joiner *joiner, size_t begin, size_t end) {
 static void join_by_merges(Joiner *joiner, size_t at, size_t end) {
     const Tables *tables = joiner->tables;
     if (tables->unk_id < 0) end = remove_dropped(joiner, at, end);
-    size_t unknown_end = SIZE_MAX;
-    while (at < end) {
-        int32_t *pieces = joiner->ids.values + joiner->ids.count;
-        size_t count = merge_letters(tables, joiner->letters + at, end - at, joiner->marks, pieces);
-        for (size_t i = 0; i < count; i++) {
-            size_t begin = at;
-            at += tables->pieces[pieces[i]].length;
-            emit(joiner, tables->piece_ids[pieces[i]], begin, at);
+    /* Each piece is read before an id takes its place. */
+    int32_t *pieces = joiner->ids.values + joiner->ids.count;
+    size_t size = end - at, unknown_end = SIZE_MAX;
+    for (size_t i = merge_letters(tables, joiner->letters + at, size, pieces); i < size; i++) {
+        Result result = tables->results[pieces[i]];
+        if (result.id >= 0) {
+            emit(joiner, result.id, at, at + result.length);
+        } else {
+            emit_unknown(joiner, at, at + 1, at == unknown_end);
+            unknown_end = at + 1;
         }
-        if (at == end) break;
-        emit_unknown(joiner, at, at + 1, at == unknown_end);
-        unknown_end = ++at;
+        at += result.length;
     }
 }
 
@@ -141,7 +175,9 @@ static size_t skip_below(const int32_t *symbols, size_t at, size_t end, int32_t 
 static void join_words(Joiner *joiner, size_t at, size_t end) {
     const Tables *tables = joiner->tables;
     const int32_t *symbols = joiner->letters;
-    while (at < end) {
+    /* A greedy match that the jump table settles does not depend on where its word ends. */
+    bool leads_with_kmers = tables->join == GREEDY && tables->second_root < 0 && tables->plain_letters >> tables->jump_bits;
+    while ((at = leads_with_kmers ? emit_kmers(joiner, at, end, (size_t)tables->jump_depth) : at) < end) {
         size_t begin = at++;
         if (symbols[begin] >= tables->letter_count) {
             emit(joiner, symbols[begin] - tables->letter_count, begin, at);
@@ -175,8 +211,8 @@ static void join_frames(Joiner *joiner, size_t begin, size_t end) {
         for (; covered < end; covered++) join_words(joiner, covered, covered + 1);
 }
 
-int32_t join(const Tables *tables, Stream *symbols, uint8_t *marks, Stream *ids) {
-    Joiner joiner = {tables, symbols->values, symbols->spans, marks, {ids->values, ids->spans, 0}, 0};
+int32_t join(const Tables *tables, Stream *symbols, Stream *ids) {
+    Joiner joiner = {tables, symbols->values, symbols->spans, {ids->values, ids->spans, 0}, 0};
     if (!tables->frame_size) join_words(&joiner, 0, symbols->count);
     else for (size_t at = 0; at < symbols->count; at++) {
         size_t begin = at;

@@ -5,13 +5,16 @@
  *   load_bytes(bytes)
  *   Set, load_set(set), first_outside(set, vector)       LANES if every byte is inside
  *   Map, load_map(map), map_bytes(map, vector)
- *   store_widened(out, vector, item_size)
+ *   store_widened(out, vector, item_size, streams)       streaming goes around the caches, and needs an aligned `out`
  *
  * No loop reads or writes outside its arguments: the last vector of a run overlaps the one before it.
  */
 #include <string.h>
 
 #include "stages.h"
+
+/* Streaming pays only over many whole cache lines. */
+#define SHORTEST_STREAM 512
 
 TARGET static bool all_in_set(const ByteSet *set, const uint8_t *bytes, size_t size) {
     if (size < LANES) {
@@ -20,7 +23,13 @@ TARGET static bool all_in_set(const ByteSet *set, const uint8_t *bytes, size_t s
         return all;
     }
     Set members = load_set(set);
-    for (size_t at = 0; at < size - LANES; at += LANES)
+    size_t at = 0;
+    for (; at + 4 * LANES < size; at += 4 * LANES) {
+        size_t inside = LANES;
+        for (int i = 0; i < 4; i++) inside &= first_outside(members, load_bytes(bytes + at + i * LANES));
+        if (!inside) return false;
+    }
+    for (; at < size - LANES; at += LANES)
         if (first_outside(members, load_bytes(bytes + at)) < LANES) return false;
     return first_outside(members, load_bytes(bytes + size - LANES)) == LANES;
 }
@@ -33,7 +42,7 @@ TARGET static size_t map_prefix(const ByteSet *set, const ByteMap *map, const ui
         Map values = load_map(map);
         for (; at + LANES <= size; at += LANES) {
             Bytes vector = load_bytes(bytes + at);
-            store_widened(out + at, map_bytes(&values, vector), 4);
+            store_widened(out + at, map_bytes(&values, vector), 4, false);
             size_t inside = first_outside(members, vector);
             if (inside < LANES) return at + inside;
         }
@@ -51,34 +60,40 @@ TARGET INLINE void store_item(void *out, int64_t index, int64_t value, int item_
     }
 }
 
-TARGET INLINE void fill(void *out, int64_t at, int64_t count, int64_t value, int item_size) {
-    for (int64_t i = 0; i < count; i++) store_item(out, at + i, value, item_size);
-}
-
-TARGET INLINE void store_direct(const ByteMap *map, const Map *values, const uint8_t *bytes, int64_t count,
-                                char *out, int item_size) {
-    if (count < LANES || !map->fits_bytes) {
-        for (int64_t i = 0; i < count; i++) store_item(out, i, map->wide[bytes[i] & 127], item_size);
-        return;
-    }
+/* `count` items, at least a vector of them: the mapped `bytes`, or without a map the same vector throughout. */
+TARGET INLINE void store_vectors(const Map *map, const uint8_t *bytes, int64_t count, char *out, int item_size,
+                                 bool streams) {
+#define STORE_AT(at, streams) \
+    store_widened(out + (at) * item_size, map ? map_bytes(map, load_bytes(bytes + (at))) : same, item_size, streams)
+    const Bytes same = load_bytes(bytes);
     /* A store that straddles two cache lines costs double, so after the first vector the rest are aligned. */
     int64_t at = (int64_t)(-(uintptr_t)out % LANES) / item_size;
-    if (at) store_widened(out, map_bytes(values, load_bytes(bytes)), item_size);
-    for (; at < count - LANES; at += LANES)
-        store_widened(out + at * item_size, map_bytes(values, load_bytes(bytes + at)), item_size);
-    at = count - LANES;
-    store_widened(out + at * item_size, map_bytes(values, load_bytes(bytes + at)), item_size);
+    if (at) STORE_AT(0, false);
+    if (streams && count >= SHORTEST_STREAM)
+        for (; at < count - LANES; at += LANES) STORE_AT(at, true);
+    for (; at < count - LANES; at += LANES) STORE_AT(at, false);
+    STORE_AT(count - LANES, false);
+#undef STORE_AT
 }
 
-/* A walk along one row that writes only the cells from `first` up to `last`. */
-typedef struct { int64_t at, first, last; } Cursor;
+TARGET INLINE void fill(const Placement *job, void *out, int64_t at, int64_t count, int64_t value, int item_size) {
+    if (LANES == 1 || count < LANES || value >> 8) {
+        for (int64_t i = 0; i < count; i++) store_item(out, at + i, value, item_size);
+        return;
+    }
+    uint8_t same[LANES];
+    memset(same, (int)value, LANES);
+    store_vectors(NULL, same, count, (char *)out + at * item_size, item_size, job->streams);
+}
+
+/* A walk along the rows. If it `clips`, it writes only the cells from `first` up to `last`. */
+typedef struct { int64_t at, first, last; bool clips; } Cursor;
 typedef struct { int64_t at, skip, count; } Cells;
 
 TARGET INLINE Cells advance(Cursor *cursor, int64_t count) {
-    int64_t begin = GREATER(cursor->at, cursor->first), end = LESSER(cursor->at + count, cursor->last);
-    Cells cells = {begin, begin - cursor->at, end - begin};
+    int64_t at = cursor->at, begin = GREATER(at, cursor->first), end = LESSER(at + count, cursor->last);
     cursor->at += count;
-    return cells;
+    return cursor->clips ? (Cells){begin, begin - at, end - begin} : (Cells){at, 0, count};
 }
 
 TARGET INLINE void place_fixed(const Placement *job, Cursor *cursor, int64_t row_start, const int64_t *values,
@@ -87,6 +102,8 @@ TARGET INLINE void place_fixed(const Placement *job, Cursor *cursor, int64_t row
     for (int64_t i = 0; i < cells.count; i++) {
         if (kind == OFFSETS) ((Span *)job->out)[cells.at + i] = (Span){0, 0};
         else store_item(job->out, cells.at + i, kind == POSITIONS ? cells.at + i - row_start : values[cells.skip + i], item_size);
+        /* Keeps the compiler from setting up vector code for what is nearly always one token. */
+        __asm__("");
     }
 }
 
@@ -98,7 +115,7 @@ TARGET INLINE void place_text(const Placement *job, const Map *map, Cursor *curs
     int64_t from = part[FIRST_SKIP] + cells.skip;
     void *out = job->out;
     if (kind == CONSTANT) {
-        fill(out, cells.at, cells.count, constant, item_size);
+        fill(job, out, cells.at, cells.count, constant, item_size);
     } else if (kind == OFFSETS) {
         memcpy((Span *)out + cells.at, text->tokens.spans + from, (size_t)cells.count * sizeof(Span));
     } else if (kind == POSITIONS) {
@@ -106,8 +123,11 @@ TARGET INLINE void place_text(const Placement *job, const Map *map, Cursor *curs
     } else if (text->tokens.values) {
         const int32_t *restrict ids = text->tokens.values + from;
         for (int64_t i = 0; i < cells.count; i++) store_item(out, cells.at + i, ids[i], item_size);
+    } else if (cells.count >= LANES && job->direct_map->fits_bytes) {
+        store_vectors(map, text->bytes + from, cells.count, (char *)out + cells.at * item_size, item_size, job->streams);
     } else {
-        store_direct(job->direct_map, map, text->bytes + from, cells.count, (char *)out + cells.at * item_size, item_size);
+        const uint8_t *bytes = text->bytes + from;
+        for (int64_t i = 0; i < cells.count; i++) store_item(out, cells.at + i, job->direct_map->wide[bytes[i] & 127], item_size);
     }
 }
 
@@ -116,8 +136,25 @@ TARGET INLINE void place_padding(const Placement *job, Cursor *cursor, int64_t c
     Cells cells = advance(cursor, count);
     if (cells.count <= 0) return;
     if (kind == OFFSETS) memset((Span *)job->out + cells.at, 0, (size_t)cells.count * sizeof(Span));
-    else fill(job->out, cells.at, cells.count, value, item_size);
-    if (job->mask) memset((char *)job->mask + cells.at * item_size, 0, (size_t)(cells.count * item_size));
+    else fill(job, job->out, cells.at, cells.count, value, item_size);
+}
+
+/* The row's line of the plan, which is written to `implied` if there is no plan. */
+TARGET INLINE const int64_t *plan_of(const Placement *job, int64_t row, int64_t *implied) {
+    if (job->plan) return job->plan + row * PLAN_COLUMNS;
+    int64_t count = (int64_t)job->texts[row].tokens.count;
+    implied[FIRST_TEXT] = row;
+    implied[FIRST_KEEP] = LESSER(count, job->budget);
+    implied[FIRST_SKIP] = job->keep_tail ? count - implied[FIRST_KEEP] : 0;
+    return implied;
+}
+
+TARGET INLINE int64_t padding_of(const Placement *job, const int64_t *plan) {
+    return job->packed ? 0 : job->width - (job->before + job->between + job->after) - plan[FIRST_KEEP] - plan[SECOND_KEEP];
+}
+
+TARGET INLINE int64_t start_of(const Placement *job, int64_t row) {
+    return job->packed && row ? job->plan[(row - 1) * PLAN_COLUMNS + ROW_END] : row * job->width;
 }
 
 TARGET static int64_t row_holding(const Placement *job, int64_t cell) {
@@ -130,26 +167,17 @@ TARGET static int64_t row_holding(const Placement *job, int64_t cell) {
     return low;
 }
 
-TARGET INLINE void place_cells(const Placement *shared, int64_t first, int64_t last, int kind, int item_size) {
+TARGET INLINE void place_rows(const Placement *shared, Cursor cursor, int64_t row, int64_t end_row, bool is_plain,
+                              int kind, int item_size) {
     /* A private copy, which the stores cannot alias, stays in registers. */
-    const Placement copy = *shared, *job = &copy;
+    Placement copy = *shared, *job = &copy;
+    if (is_plain) copy.plan = NULL, copy.packed = false;
     const Map map = load_map(job->direct_map);
     const int64_t fixed = job->before + job->between + job->after, *values = job->values;
-    int64_t row = row_holding(job, first);
-    Cursor cursor = {row * job->width, first, last};
-    if (job->packed) cursor.at = row ? job->plan[(row - 1) * PLAN_COLUMNS + ROW_END] : 0;
-    for (; cursor.at < last; row++) {
-        int64_t implied[PLAN_COLUMNS] = {row};
-        const int64_t *plan = job->plan ? job->plan + row * PLAN_COLUMNS : implied;
-        if (!job->plan) {
-            int64_t count = (int64_t)job->texts[row].tokens.count;
-            implied[FIRST_KEEP] = LESSER(count, job->budget);
-            implied[FIRST_SKIP] = job->keep_tail ? count - implied[FIRST_KEEP] : 0;
-        }
-        int64_t length = fixed + plan[FIRST_KEEP] + plan[SECOND_KEEP];
-        int64_t padding = job->packed ? 0 : job->width - length;
+    for (cursor.at = start_of(job, row); row < end_row; row++) {
+        int64_t implied[PLAN_COLUMNS] = {0};
+        const int64_t *plan = plan_of(job, row, implied), padding = padding_of(job, plan);
         if (job->pad_left) place_padding(job, &cursor, padding, values[fixed + 2], kind, item_size);
-        Cursor mask_cursor = cursor;
         int64_t start = cursor.at;
         place_fixed(job, &cursor, start, values, job->before, kind, item_size);
         place_text(job, &map, &cursor, start, plan, values[fixed], kind, item_size);
@@ -158,16 +186,36 @@ TARGET INLINE void place_cells(const Placement *shared, int64_t first, int64_t l
             place_text(job, &map, &cursor, start, plan + SECOND_TEXT, values[fixed + 1], kind, item_size);
         }
         place_fixed(job, &cursor, start, values + fixed - job->after, job->after, kind, item_size);
-        Cells attended = advance(&mask_cursor, length);
-        if (job->mask) fill(job->mask, attended.at, attended.count, 1, item_size);
         if (!job->pad_left) place_padding(job, &cursor, padding, values[fixed + 2], kind, item_size);
     }
 }
 
+/* The mask has a pass of its own, since one stream of stores runs faster than two, and rows without padding
+ * then make a single run of ones. */
+TARGET INLINE void place_mask(const Placement *job, Cursor cursor, int64_t row, int64_t end_row, int item_size) {
+    for (cursor.at = start_of(job, row); cursor.at < cursor.last; row++) {
+        int64_t implied[PLAN_COLUMNS] = {0}, padding = 0;
+        while (row < end_row && !(padding = padding_of(job, plan_of(job, row, implied)))) row++;
+        int64_t ones_end = padding ? row * job->width + (job->pad_left ? 0 : job->width - padding) : cursor.last;
+        Cells ones = advance(&cursor, ones_end - cursor.at), zeros = advance(&cursor, padding);
+        fill(job, job->mask, ones.at, ones.count, 1, item_size);
+        fill(job, job->mask, zeros.at, zeros.count, 0, item_size);
+    }
+}
+
+TARGET INLINE void place_cells(const Placement *job, int64_t first, int64_t last, int item_size) {
+    const Cursor clipping = {0, first, last, true};
+    int64_t row = row_holding(job, first), end_row = row_holding(job, last - 1) + 1;
+    if (job->kind == IDS && !job->plan && first == start_of(job, row) && last == start_of(job, end_row))
+        place_rows(job, (Cursor){0}, row, end_row, true, IDS, item_size);
+    else
+        place_rows(job, clipping, row, end_row, false, job->kind, item_size);
+    if (job->mask) place_mask(job, clipping, row, end_row, item_size);
+}
+
 TARGET static void place_range(const Placement *job, int64_t first, int64_t last) {
-    if (job->kind == IDS && job->item_size == 8) place_cells(job, first, last, IDS, 8);
-    else if (job->item_size == 8) place_cells(job, first, last, job->kind, 8);
-    else if (job->item_size == 4) place_cells(job, first, last, job->kind, 4);
-    else if (job->item_size == 2) place_cells(job, first, last, job->kind, 2);
-    else place_cells(job, first, last, job->kind, 1);
+    if (job->item_size == 8) place_cells(job, first, last, 8);
+    else if (job->item_size == 4) place_cells(job, first, last, 4);
+    else if (job->item_size == 2) place_cells(job, first, last, 2);
+    else place_cells(job, first, last, 1);
 }

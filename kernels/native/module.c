@@ -97,6 +97,8 @@ static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 #define READ_INTEGER(name) ok = ok && read_integer(source, #name, &self->tables.name);
     TABLE_ARRAYS(READ_ARRAY)
     TABLE_INTEGERS(READ_INTEGER)
+    size_t piece_count = (size_t)self->views.pieces.len / sizeof(Piece), node_count = (size_t)self->views.trie.len / sizeof(Node);
+    if (ok && self->tables.join == MERGES && !(ok = prepare_merges(&self->tables, piece_count, node_count))) PyErr_NoMemory();
     if (!ok) {
         Py_DECREF(self);
         return NULL;
@@ -110,6 +112,7 @@ static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 static void free_tables(TablesObject *self) {
 #define RELEASE_ARRAY(type, name) PyBuffer_Release(&self->views.name);
     TABLE_ARRAYS(RELEASE_ARRAY)
+    free_merges(&self->tables);
     free_instance((PyObject *)self);
 }
 

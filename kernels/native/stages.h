@@ -28,6 +28,7 @@ typedef struct {
     int kind, item_size;
     const int64_t *values;
     void *out, *mask; /* `mask` may be NULL; both have items of `item_size` bytes */
+    bool streams;     /* whether to store around the caches */
 } Placement;
 
 /* The loops that are written once for each instruction set. */
@@ -47,13 +48,15 @@ extern const Isa isa_scalar, isa_avx2, isa_avx512, isa_neon;
 /* scan.c. `symbols` has room for one symbol a byte. Returns the watched flags that were raised. */
 int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t watch, Stream *symbols);
 
-/* join.c. Changes `symbols`. `ids` has room for frame_overlap ids a symbol; `marks` for a byte a symbol,
- * and one more. Returns UNKNOWN if some letters became the unknown token. */
-int32_t join(const Tables *tables, Stream *symbols, uint8_t *marks, Stream *ids);
+/* join.c. Changes `symbols`. `ids` has room for frame_overlap ids a symbol. Returns UNKNOWN if some letters
+ * became the unknown token. */
+int32_t join(const Tables *tables, Stream *symbols, Stream *ids);
 
-/* merges.c. Piece numbers for the letters up to the first that is no piece. Returns how many. */
-size_t merge_letters(const Tables *tables, const int32_t *letters, size_t size, uint8_t *marks,
-                     int32_t *pieces);
+/* merges.c. False if memory ran out; `free_merges` is due either way. */
+bool prepare_merges(Tables *tables, size_t piece_count, size_t node_count);
+void free_merges(Tables *tables);
+/* `pieces` has room for one a letter. The answer, as indexes of `results`, fills it from the returned index on. */
+size_t merge_letters(const Tables *tables, const int32_t *letters, size_t size, int32_t *pieces);
 
 /* tokenize.c. The tokens of the texts live in the buffer put in `storage`. False if memory ran out. */
 typedef struct { void *memory; size_t size; } Buffer;
@@ -66,7 +69,7 @@ typedef struct {
     int threads;
 } Job;
 bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t *direct_count);
-void place(const Isa *isa, const Placement *placement, int threads);
+void place(const Isa *isa, Placement *placement, int threads);
 void gather_bytes(const Text *texts, size_t count, const int64_t *starts, uint8_t *out, int threads);
 
 /* buffers.c. `memory` is NULL if there is none to be had. */
@@ -79,30 +82,5 @@ void run_tasks(void (*task)(void *context, size_t number), void *context, size_t
 void prepare_threads_for_fork(void);
 
 typedef struct { int32_t value, length; } Match;
-
-/* The longest token under `root` that the letters begin with; its value is -1 if there is none. */
-INLINE Match longest_match(const Tables *tables, int32_t root, const int32_t *letters, size_t size) {
-    Match best = {-1, 0};
-    int32_t node = root, depth = 0;
-    if (root == 0 && size >= (size_t)tables->jump_depth) {
-        uint32_t code = 0, all = 0;
-        for (int32_t i = tables->jump_depth - 1; i >= 0; i--) {
-            code = code << tables->jump_bits | (uint32_t)letters[i];
-            all |= (uint32_t)letters[i];
-        }
-        if (!(all >> tables->jump_bits)) {
-            int64_t jump = tables->jumps[code];
-            best = (Match){(int32_t)((uint32_t)jump >> 8) - 1, (int32_t)(jump & 255)};
-            node = (int32_t)(jump >> 32);
-            if (!node) return best;
-            depth = tables->jump_depth;
-        }
-    }
-    while ((size_t)depth < size && (node = child_of(tables->trie, node, letters[depth])) >= 0) {
-        depth++;
-        if (tables->trie[node].value >= 0) best = (Match){tables->trie[node].value, depth};
-    }
-    return best;
-}
 
 #endif

@@ -14,15 +14,13 @@
     X(SPACE_CHARACTER, 2) X(SINGLE_WORD, 1) X(STRIPS_LEFT, 2) X(STRIPS_RIGHT, 4)                   \
     X(BREAK_BEFORE, 1) X(BREAK_AFTER, 2) X(SEPARATOR, 4) X(STRIPPABLE, 8) X(DROPPED, 16)           \
     X(GAP_EDGE, 32) X(GROUP_SHIFT, 8) X(NO_JOIN, 0) X(GREEDY, 1) X(WORDS, 2) X(MERGES, 3)          \
-    X(TAIL_WORD, 0) X(TAIL_LETTERS, 1) X(TAIL_NONE, 2) X(PIECE_BITS, 21) X(IDS, 0) X(CONSTANT, 1)  \
+    X(TAIL_WORD, 0) X(TAIL_LETTERS, 1) X(TAIL_NONE, 2) X(IDS, 0) X(CONSTANT, 1)                    \
     X(OFFSETS, 2) X(POSITIONS, 3) X(FIRST_TEXT, 0) X(FIRST_SKIP, 1) X(FIRST_KEEP, 2)               \
     X(SECOND_TEXT, 3) X(SECOND_SKIP, 4) X(SECOND_KEEP, 5) X(ROW_END, 6) X(PLAN_COLUMNS, 7)
 
 #define AS_ENUMERATOR(name, value) name = (value),
 enum { SHARED_CONSTANTS(AS_ENUMERATOR) };
 
-#define FIRST_PAIR_MULTIPLIER 0x1E3779B97F4A7C15u
-#define SECOND_PAIR_MULTIPLIER 0x42B2AE3D27D4EB4Fu
 #define WATCH_SHIFT 24
 #define WATCH_COMBINATIONS 64
 
@@ -33,6 +31,22 @@ enum { SHARED_CONSTANTS(AS_ENUMERATOR) };
 typedef struct { int32_t base, low, high, value; } Node;
 typedef struct { int32_t length, shorter, left, right; } Piece;
 typedef struct { int64_t begin, end; } Span;
+
+/* What merges.c derives, with the pieces in its own numbering. */
+#define COMMON_LETTERS 4
+typedef struct {
+    int32_t next[COMMON_LETTERS];
+    int32_t fallback; /* the node of the longest proper suffix */
+    int32_t piece;    /* the longest that ends here */
+} Suffix;
+typedef struct {
+    int32_t back;          /* minus the length of the right part */
+    uint32_t first, count; /* the pieces that may end there */
+    uint32_t piece;
+} Candidate;
+/* One cache line: a piece and the next shorter ones that it ends with, down to its last letter, which repeats. */
+typedef struct { Candidate longest_first[4]; } Candidates;
+typedef struct { int32_t length, id; } Result; /* the id of an unknown letter is -1 */
 
 /* A set of ASCII bytes as a vector shuffle reads it: bit (byte >> 4) of rows[byte & 15]. */
 typedef struct { uint8_t rows[16]; } ByteSet;
@@ -48,11 +62,11 @@ typedef struct {
     X(int32_t, byte_entries) X(int32_t, byte_roles) X(int32_t, direct_ids) X(int32_t, range_starts) \
     X(int32_t, range_entries) X(int32_t, range_kinds) X(Node, added_trie) X(int32_t, added_entries) \
     X(int32_t, added_rules) X(int32_t, traits) X(Node, trie) X(int64_t, jumps) X(Piece, pieces)    \
-    X(int32_t, piece_ids) X(int64_t, pairs)
+    X(int32_t, piece_ids)
 #define TABLE_INTEGERS(X)                                                                          \
     X(stripping_flag) X(shortest_run) X(run_entry) X(join) X(letter_count) X(plain_letters)        \
     X(strip_left) X(strip_right) X(frame_size) X(frame_stride) X(frame_tail) X(frame_overlap)      \
-    X(second_root) X(jump_bits) X(jump_depth) X(longest_word) X(unk_id) X(fuse_unk) X(pair_bits)
+    X(second_root) X(jump_bits) X(jump_depth) X(longest_word) X(unk_id) X(fuse_unk)
 
 #define AS_ARRAY_FIELD(type, name) const type *name;
 #define AS_INTEGER_FIELD(name) int32_t name;
@@ -64,6 +78,9 @@ typedef struct {
     ByteMap direct_map, symbol_map;
     ByteSet direct_sets[WATCH_COMBINATIONS]; /* bytes that are an id each, if the text has no others */
     ByteSet symbol_sets[WATCH_COMBINATIONS]; /* bytes that are a symbol each, whatever is beside them */
+    Suffix *suffixes; /* one for each node of `trie`; these three are NULL except under MERGES */
+    Candidates *candidates;
+    Result *results;
 } Tables;
 
 INLINE bool in_set(const ByteSet *set, uint8_t byte) { return set->rows[byte & 15] >> (byte >> 4) & 1; }

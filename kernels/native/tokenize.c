@@ -9,6 +9,8 @@
 #define SCANNED_BYTES_PER_TASK (1 << 15)
 #define PLACED_CELLS_PER_TASK (1 << 15)
 #define TASKS_PER_THREAD 8
+/* Streaming stores run at half the speed of ordinary ones while the outputs fit a cache, and at twice beyond. */
+#define SMALLEST_STREAMED_BYTES (24 << 20)
 
 static size_t task_count(size_t work, size_t work_per_task, int threads) {
     return threads < 2 ? 1 : GREATER(1, LESSER(work / work_per_task, (size_t)threads * TASKS_PER_THREAD));
@@ -50,9 +52,9 @@ static void scan_and_join(void *context, size_t task) {
     if (job->survey || tables->join != NO_JOIN)
         for (size_t i = first; i < end; i++)
             if (batch->texts[i].tokens.count == NOT_DIRECT) longest = GREATER(longest, batch->texts[i].size);
-    /* Spans, then symbols, then join's marks. */
+    /* Spans, then symbols. */
     size_t span_count = job->offsets ? longest : 0;
-    Buffer workspace = take_buffer(span_count * sizeof(Span) + longest * (sizeof(int32_t) + 1) + 1);
+    Buffer workspace = take_buffer(span_count * sizeof(Span) + longest * sizeof(int32_t));
     if (!workspace.memory) {
         batch->out_of_memory = true;
         return;
@@ -71,7 +73,7 @@ static void scan_and_join(void *context, size_t task) {
             text->flags = scan(tables, job->isa, text, job->watch, &text->tokens);
         } else {
             text->flags = scan(tables, job->isa, text, job->watch, &symbols);
-            text->flags |= join(tables, &symbols, (uint8_t *)(symbols.values + longest), &text->tokens) & job->watch;
+            text->flags |= join(tables, &symbols, &text->tokens) & job->watch;
         }
     }
     return_buffer(workspace);
@@ -112,20 +114,28 @@ bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t
 typedef struct {
     const Isa *isa;
     const Placement *placement;
-    size_t cells, tasks;
+    size_t units, unit_cells, tasks;
 } Placing;
 
 static void place_share(void *context, size_t task) {
     const Placing *placing = context;
-    size_t first = share_start(placing->cells, placing->tasks, task);
-    size_t last = share_start(placing->cells, placing->tasks, task + 1);
+    size_t first = share_start(placing->units, placing->tasks, task) * placing->unit_cells;
+    size_t last = share_start(placing->units, placing->tasks, task + 1) * placing->unit_cells;
     placing->isa->place(placing->placement, (int64_t)first, (int64_t)last);
+#ifdef __x86_64__
+    /* Streamed stores are not ordered with the store that tells another thread of them. */
+    __builtin_ia32_sfence();
+#endif
 }
 
-void place(const Isa *isa, const Placement *placement, int threads) {
-    size_t cells = (size_t)(placement->packed ? placement->width : placement->rows * placement->width);
-    Placing placing = {isa, placement, cells, task_count(cells, PLACED_CELLS_PER_TASK, threads)};
-    if (cells) run_tasks(place_share, &placing, placing.tasks, threads);
+void place(const Isa *isa, Placement *placement, int threads) {
+    size_t rows = placement->packed ? 1 : (size_t)placement->rows, cells = rows * (size_t)placement->width;
+    if (!cells) return;
+    placement->streams = cells * (size_t)placement->item_size * (placement->mask ? 2 : 1) >= SMALLEST_STREAMED_BYTES;
+    /* Whole rows are placed faster, so rows are cut only if there are too few to share evenly. */
+    size_t tasks = task_count(cells, PLACED_CELLS_PER_TASK, threads), units = rows >= tasks ? rows : cells;
+    Placing placing = {isa, placement, units, cells / units, tasks};
+    run_tasks(place_share, &placing, tasks, threads);
 }
 
 typedef struct {

@@ -162,13 +162,13 @@ static bool rejoin(Tokens *self, Text *text, Stream symbols) {
     size_t room = symbols.count * (size_t)tables->frame_overlap;
     void *memory;
     if (!self->rescans && !(self->rescans = PyList_New(0))) return false;
-    PyObject *block = new_block(room * (sizeof(Span) + sizeof(int32_t)) + symbols.count + 1, &memory);
+    PyObject *block = new_block(room * (sizeof(Span) + sizeof(int32_t)), &memory);
     bool ok = block && !PyList_Append(self->rescans, block);
     Py_XDECREF(block);
     if (!ok) return false;
     text->tokens = (Stream){(int32_t *)((Span *)memory + room), memory, symbols.count};
     if (tables->join != NO_JOIN) {
-        text->flags |= join(tables, &symbols, (uint8_t *)(text->tokens.values + room), &text->tokens) & self->job.watch;
+        text->flags |= join(tables, &symbols, &text->tokens) & self->job.watch;
         self->flags |= text->flags;
     } else if (symbols.count) {
         memcpy(text->tokens.values, symbols.values, symbols.count * sizeof(int32_t));
@@ -228,7 +228,7 @@ static PyObject *place_tokens(Tokens *self, PyObject *args) {
                           &after, &plan, &packed, &kind, &PyTuple_Type, &value_tuple, &item_size, &wants_mask))
         return NULL;
     Placement job = {self->texts, &self->job.tables->direct_map, rows, width, budget, before, between, after,
-                     keep_tail, pad_left, packed, plan.buf, kind, item_size, values, NULL, NULL};
+                     keep_tail, pad_left, packed, plan.buf, kind, item_size, values, NULL, NULL, false};
     size_t size = kind == OFFSETS ? sizeof(Span) : (size_t)item_size;
     if (self->job.survey || (kind == OFFSETS && !self->job.offsets)) {
         PyErr_SetString(PyExc_ValueError, "these tokens were not kept");
