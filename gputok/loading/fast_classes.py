@@ -146,7 +146,10 @@ def _byte_level_bpe(folder: Folder, config: Config) -> Json:
 
 
 def _lines(file: Path) -> list[str]:
-    return [line.removesuffix("\r") for line in read_text(file).removesuffix("\n").split("\n")]
+    lines = [line.removesuffix("\r") for line in read_text(file).removesuffix("\n").split("\n")]
+    if len(lines) == 1 and "\r" in lines[0]:
+        raise ValueError(f"{file} ends its lines with CR alone: save it with LF or CRLF")
+    return lines
 
 
 def _with_declared_tokens(document: Json, config: Config) -> Json:

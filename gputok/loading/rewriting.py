@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from gputok.loading.documents import (
@@ -17,6 +18,7 @@ from gputok.loading.documents import (
     steps_of,
 )
 
+_BRACKETED = re.compile(r"[<\[][^<>\[\]]*[>\]]")
 _SPACE_SPLITTERS = ("WhitespaceSplit", "Whitespace", "BertPreTokenizer")
 _SPACE_PATTERNS = ({"String": " "}, {"Regex": " "}, {"Regex": r"\s"}, {"Regex": r"\s+"})
 
@@ -106,8 +108,12 @@ def _shield_added_tokens(document: Json, moves: dict[str, str]) -> Json:
             document = _without_added(document, entries, GREEDY)
     lowers = any(step.get("type") == "Lowercase" or step.get("lowercase") for step in own_steps)
     moved = {old for old, new in moves.items() if not (lowers and old.lower() == new.lower())}
+    # Bracketed names cannot overlap, so without a normalizer they can all be matched first, off the host.
+    all_raw = not own_steps and all(
+        _BRACKETED.fullmatch(token["content"]) for token in added_tokens(document)
+    )
     tokens = [
-        token if moved.isdisjoint(token["content"]) else token | {"normalized": False}
+        token | {"normalized": False} if all_raw or moved.intersection(token["content"]) else token
         for token in added_tokens(document)
     ]
     return document | {"added_tokens": tokens}

@@ -28,6 +28,13 @@ def test_a_vocabulary_saved_on_windows_loads(make, tmp_path):
     assert Tokenizer.from_pretrained(tmp_path).get_vocab() == clean
 
 
+def test_a_vocabulary_with_cr_line_ends_is_explained(tmp_path):
+    file = bert_folder(tmp_path) / "vocab.txt"
+    file.write_text(file.read_text().replace("\n", "\r"))
+    with pytest.raises(ValueError, match=r"vocab\.txt ends its lines with CR"):
+        Tokenizer.from_pretrained(tmp_path)
+
+
 def edited(**changes):
     return json.dumps(json.loads(CLEAN) | changes).encode()
 

@@ -144,6 +144,12 @@ def test_a_folder_saved_in_format_1_stays_readable():
         bare(tok, "AX")
 
 
+def test_a_swap_saved_in_format_1_is_still_recognised():
+    tok = Tokenizer.from_pretrained(Path(__file__).parent / "format_1_swap")
+    assert ids(tok, ["TAATxx<mask>"]) == [[0, 7, 6, 5, 3, 4, 2]]
+    assert not tok._compiled.host_rules
+
+
 def test_a_newer_format_is_refused(tmp_path):
     Tokenizer.from_pretrained("dna").save_pretrained(tmp_path)
     config = json.loads((tmp_path / "tokenizer_config.json").read_text())

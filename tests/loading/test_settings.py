@@ -86,6 +86,13 @@ def test_a_normalized_added_token_is_not_rewritten_by_the_settings():
     assert tok.tokenize("TUum6A") == ["T", "U", "T", "m6A"]
 
 
+def test_settings_leave_normalized_names_in_brackets_to_the_raw_text():
+    core = letters_tokenizer(special=[tokenizers.AddedToken("[MASK]", normalized=True)])
+    tok = Tokenizer.from_hf(core, case="upper")
+    assert bare(tok, "a[MASK][mask]") == [5, 4, 1, 1, 5, 1, 1, 1]
+    assert not tok._compiled.host_rules
+
+
 def test_a_swap_is_exact_on_every_byte():
     text = "AT\ue000\ue001"
     assert bare(Tokenizer.from_pretrained("evo2", translate=SWAP), text) == list("TA\ue000\ue001".encode())
