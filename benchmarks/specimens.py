@@ -32,7 +32,9 @@ def generated_dna(size: int, seed: int = 0) -> bytes:
 def trained_merges(count: int) -> tuple[tuple[str, str], ...]:
     """BPE training on generated DNA. To be quick, each round takes many pairs that share no token."""
     tokens = list("ACGT")
-    ids = np.searchsorted(np.frombuffer(b"ACGT", np.uint8), np.frombuffer(generated_dna(count * 150), np.uint8))
+    ids = np.searchsorted(
+        np.frombuffer(b"ACGT", np.uint8), np.frombuffer(generated_dna(count * 150), np.uint8)
+    )
     merges: list[tuple[str, str]] = []
     while len(merges) < count:
         size = len(tokens)
@@ -71,7 +73,9 @@ def document(model: Json, tokens: list[str], more_added: tuple[Json, ...] = (), 
     }
 
 
-def bpe_document(merges: tuple[tuple[str, str], ...], more_added: tuple[Json, ...] = (), **components: Json) -> Json:
+def bpe_document(
+    merges: tuple[tuple[str, str], ...], more_added: tuple[Json, ...] = (), **components: Json
+) -> Json:
     tokens = [*"ACGT", *(left + right for left, right in merges)]
     return document({"type": "BPE", "merges": list(map(list, merges))}, tokens, more_added, **components)
 
@@ -124,7 +128,9 @@ def every_kind(backend: str) -> dict[str, Tokenizer]:
             trained_merges(100), normalizer={"type": "Sequence", "normalizers": [strip, run]}
         ),
         "long tokens": bpe_document((*doubling, ("C", "A"), ("CA", "CA"), ("CACA", "CACA"))),
-        "whole words": document(letters | {"ignore_merges": True, "fuse_unk": True}, [*"ACGT", "<null>", "AC"]),
+        "whole words": document(
+            letters | {"ignore_merges": True, "fuse_unk": True}, [*"ACGT", "<null>", "AC"]
+        ),
         "word pieces": document(
             word_pieces,
             [*"ACG", "ACG", "##A", "##C", "##G", "##T", "##GT"],

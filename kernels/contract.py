@@ -59,6 +59,16 @@ class Channel(NamedTuple):
     dtype: torch.dtype
 
 
+class PlainRow(NamedTuple):
+    """Rows of one width, cut and padded on the right, with int64 ids and a mask and nothing else."""
+
+    width: int
+    budget: int
+    before: int
+    after: int
+    values: tuple[int, ...]  # as in Channel
+
+
 class Tokens(Protocol):
     """Tokenized texts that have not been placed yet. On a GPU the first question asked waits for it."""
 
@@ -86,6 +96,9 @@ class DeviceTokens(Tokens, Protocol):
 class DeviceBackend(Protocol):
     def tokenize(self, spans: Spans, watch: int, offsets: bool) -> DeviceTokens:
         """scan, then join. Offsets count bytes from the start of each text."""
+
+    def plain_rows(self, spans: Spans, row: PlainRow) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """Ids and mask, if the back end has a quicker way to them than `tokenize` and `place`."""
 
     def adopt_direct(self, data: torch.Tensor, header: torch.Tensor) -> DeviceTokens:
         """Texts known to be one id a byte. `header` is int64 [3, B]: lengths, starts and zeros."""

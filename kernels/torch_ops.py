@@ -116,6 +116,9 @@ class TorchBackend:
         self._tables = tables
         self._arrays = upload_tables(tables, device)
 
+    def plain_rows(self, spans: Spans, row: c.PlainRow) -> None:
+        return None
+
     def adopt_direct(self, data: Tensor, header: Tensor) -> TorchTokens:
         ids = self._arrays["direct_ids"][data.int()]
         return TorchTokens(header, torch.cat([ids, ids.new_zeros(1)]), None)

@@ -40,9 +40,13 @@ def run_stage(stage: str) -> bool:
         # With torch's caching, a read past a tensor would land in its neighbour unnoticed.
         command, environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = [*SANITIZER, *command], "1"
     began = time.perf_counter()
-    result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    result = subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     verdict = "FAILED" if result.returncode else "ok"
-    print(f"== {stage}: {verdict} in {time.perf_counter() - began:.0f} s\n{result.stdout}", end="", flush=True)
+    print(
+        f"== {stage}: {verdict} in {time.perf_counter() - began:.0f} s\n{result.stdout}", end="", flush=True
+    )
     return not result.returncode
 
 
@@ -63,9 +67,15 @@ def main() -> int:
         sys.exit("gpu-check needs a GPU, and this torch sees none; --rehearse runs it under the interpreter")
 
     def chosen(*stages: str) -> list[str]:
-        return [stage for stage in stages if stage.partition(":")[0] in (arguments.stages or [stage.partition(":")[0]])]
+        return [
+            stage
+            for stage in stages
+            if stage.partition(":")[0] in (arguments.stages or [stage.partition(":")[0]])
+        ]
 
-    if unknown := set(arguments.stages) - {stage.partition(":")[0] for stage in (*CHECKS, "memory", *TIMINGS)}:
+    if unknown := set(arguments.stages) - {
+        stage.partition(":")[0] for stage in (*CHECKS, "memory", *TIMINGS)
+    }:
         sys.exit(f"there is no stage named {unknown.pop()!r}; see --help")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(run_stage, chosen(*CHECKS)))

@@ -36,7 +36,7 @@ def awkward_options(width: int, rng: random.Random) -> dict[str, Any]:
     cut = {"truncation": True, "max_length": rng.choice([7, 8 + width // 3, 8 + width])}
     shapes = [{}, {}, fixed(cut["max_length"]), fixed(cut["max_length"]), {"packed": True}, cut]
     options = rng.choice([*shapes, cut | {"return_overflowing_tokens": True, "stride": 1}])
-    options |= {name: rng.choice(["left", "right"]) for name in ("padding_side", "truncation_side")}
+    options |= {name: rng.choice(["left", "right", "right"]) for name in ("padding_side", "truncation_side")}
     if rng.random() < 0.25:
         options |= {"return_offsets_mapping": True, "return_special_tokens_mask": True}
     return options

@@ -82,7 +82,9 @@ def check_busy_side_stream(tok: Tokenizer, native: Tokenizer) -> None:
 
 def check_compiled(tok: Tokenizer, native: Tokenizer, setting: Setting) -> None:
     compiler = "aot_eager" if setting.is_rehearsal else "inductor"
-    encode = torch.compile(lambda *both: tok.encode_bytes(*both, **fixed(64)), fullgraph=True, backend=compiler)
+    encode = torch.compile(
+        lambda *both: tok.encode_bytes(*both, **fixed(64)), fullgraph=True, backend=compiler
+    )
     for rows in (2, 5):
         texts = _texts(native, rows, 70, rows)
         got = encode(*(tensor.to(setting.device) for tensor in to_bytes(texts)))

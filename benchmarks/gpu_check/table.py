@@ -71,13 +71,17 @@ def small_calls(tok: Tokenizer, setting: Setting) -> Rows:
     triton.knobs.runtime.jit_post_compile_hook = lambda **facts: compiled.append(facts)
     widths = range(1, 4 if setting.is_rehearsal else 200)
     for width in widths:
-        tok.encode_bytes(*(tensor[: 1 + width % 17] for tensor in rows_of(setting, width)), **fixed(width + 2))
+        tok.encode_bytes(
+            *(tensor[: 1 + width % 17] for tensor in rows_of(setting, width)), **fixed(width + 2)
+        )
     yield f"Kernels compiled by {len(widths)} further shapes", str(len(compiled))
 
 
 def run(setting: Setting) -> None:
     device = "the interpreter" if setting.is_rehearsal else torch.cuda.get_device_name()
-    print(f"{device}, torch {torch.__version__}, Triton {triton.__version__}, {torch.get_num_threads()} threads")
+    print(
+        f"{device}, torch {torch.__version__}, Triton {triton.__version__}, {torch.get_num_threads()} threads"
+    )
     print(f"{len(bases(setting)):,} bases of {setting.fasta.name if setting.fasta else 'generated DNA'}")
     tokenizers = timed_tokenizers(setting)
     dna = tokenizers.pop("characters")

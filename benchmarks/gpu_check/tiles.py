@@ -23,7 +23,10 @@ def run(setting: Setting) -> None:
     print("ms a call, by tile size/warps; the first is the one in use")
     for kind, kernel, others in SWEEPS:
         chosen, cells = kernel.tile, []
-        for kernel.tile in (chosen, *(Tile(*other) for other in others[: 1 if setting.is_rehearsal else None])):
+        for kernel.tile in (
+            chosen,
+            *(Tile(*other) for other in others[: 1 if setting.is_rehearsal else None]),
+        ):
             taken = seconds(partial(tokenizers[kind].encode_bytes, *data), setting, calls=3)
             cells.append(f"{kernel.tile.size}/{kernel.tile.warps} {taken * 1e3:.3f}")
         kernel.tile = chosen

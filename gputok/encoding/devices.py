@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from gputok.encoding.batch import Batch
 from gputok.encoding.guard import Guard
 from gputok.encoding.host import Host, HostSource
 from gputok.kernels import tables as t
-from gputok.kernels.contract import DeviceBackend, DeviceTokens, Spans
+from gputok.kernels.contract import DeviceBackend, DeviceTokens, PlainRow, Spans
 from gputok.kernels.device import COUNTS, SOURCES, download, upload
 from gputok.kernels.native.backend import NativeTokens
 from gputok.kernels.tables import Int64s, Tables
@@ -35,6 +36,7 @@ class DeviceRoute:
         self._joins = tables.join != t.NO_JOIN
         self._needs_scratch = self._joins or name == "torch"
         self._sequential = tables.possible_flags & t.SEQUENTIAL
+        self._may_wait = guard.byte_flags | self._host_flags(False)
 
     def _host_flags(self, offsets: bool) -> int:
         return self._sequential | self._host.rule_flags(offsets)
@@ -61,6 +63,11 @@ class DeviceRoute:
         elif not self._joins or not survey.core.scanned:
             tokens.assume_counts(survey.counts())
         return tokens
+
+    def plain_rows(self, spans: Spans, row: PlainRow) -> Batch | None:
+        """The shortest way through, for the calls that are too small to hide any other."""
+        rows = None if self._may_wait else self._backend.plain_rows(spans, row)
+        return None if rows is None else Batch(input_ids=rows[0], attention_mask=rows[1])
 
     def from_device(self, spans: Spans, offsets: bool) -> DeviceTokens:
         if self._needs_scratch and spans.capacity > max(_FREE_CAPACITY, spans.data.shape[0]):

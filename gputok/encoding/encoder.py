@@ -89,6 +89,9 @@ class Encoder:
             with torch.cuda.device(device):
                 return self.encode(source, replace(request, device=_indexed(target)))
         route = self._route(device)
+        row = request.plain_row if target == origin else None
+        if route and row and isinstance(source, Spans) and (batch := route.plain_rows(source, row)):
+            return batch
         if route is None and target != CPU:
             batch = self._encode_narrow_and_copy(source, request, target)
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import operator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from gputok.definition.types import Definition, Template
-from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel
+from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, PlainRow
 from gputok.kernels.native.backend import NUMPY_TYPES
 from gputok.loading.source import Side, Source
 
@@ -43,7 +44,7 @@ class Options(TypedDict, total=False):
     packed: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     is_pair: bool
     template: Template
@@ -67,7 +68,16 @@ class Request:
     numpy: bool
     device: torch.device | None
 
-    @property
+    @cached_property
+    def plain_row(self) -> PlainRow | None:
+        extra = self.extras or self.offsets or self.lengths or self.numpy or self.pad_left or self.keep_tail
+        if extra or self.needs_counts or not self.mask or self.ids.dtype is not torch.int64:
+            return None
+        return PlainRow(
+            self.width, self.budget, len(self.template.before), len(self.template.after), self.ids.values
+        )
+
+    @cached_property
     def needs_counts(self) -> bool:
         """Whether the output's shape, or an error, depends on how many tokens the texts give."""
         always_fits = self.shape == "max_length" and self.strategy in ("longest_first", "only_first")

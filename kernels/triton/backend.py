@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gputok.kernels import tables as t
-from gputok.kernels.contract import IDS, OFFSETS, UNLIMITED, Channel, Layout, Spans, output_shape
+from gputok.kernels.contract import IDS, OFFSETS, UNLIMITED, Channel, Layout, PlainRow, Spans, output_shape
 from gputok.kernels.device import (
     COUNTS,
     DIRECT,
@@ -33,11 +33,15 @@ _CHUNK = 2048
 _MOST_CHUNKS, _MOST_RAGGED_CHUNKS = 2**16, 2**21
 # Up to this many bytes, saving a launch is worth storing ids that could have been looked up in place.
 _SMALL_BATCH = 2**18
-_COUNT, _WRITE, _BOTH = scan.COUNT.value, scan.WRITE.value, scan.BOTH.value
+_COUNT, _WRITE, _BOTH, _ROWS = (name.value for name in (scan.COUNT, scan.WRITE, scan.BOTH, scan.ROWS))
 _SCAN_ARRAYS = (
     *("byte_entries", "byte_roles", "range_starts", "range_entries", "range_kinds"),
     *("added_trie", "added_entries", "added_rules"),
 )
+
+
+def _is_small(texts: int, longest: int) -> bool:
+    return texts * longest <= _SMALL_BATCH and longest <= _CHUNK
 
 
 class Destination(NamedTuple):
@@ -81,6 +85,7 @@ class Scanner:
                 lengths if to.bases is None else to.bases,
                 to.symbols,
                 lengths if to.offsets is None else to.offsets,
+                self.backend.direct_ids,
             ),
             *self.backend.scan_arguments(self._watch),
             STORED if self._stores_all else DIRECT,
@@ -89,6 +94,7 @@ class Scanner:
                 to.stride,
                 to.budget,
                 int(to.keep_tail),
+                *(0, 0),
                 passes,
                 to.offsets is not None,
                 self.backend.has_rules,
@@ -198,11 +204,27 @@ class TritonBackend:
     def adopt_direct(self, data: Tensor, header: Tensor) -> TritonTokens:
         return TritonTokens(self, data, header)
 
+    def plain_rows(self, spans: Spans, row: PlainRow) -> tuple[Tensor, Tensor] | None:
+        data, starts, lengths, longest, _ = spans
+        texts, (width, budget, before, after, values) = lengths.shape[0], row
+        if self._tables.join or not _is_small(texts, max(longest, width)):
+            return None
+        ids = lengths.new_empty((texts, width))
+        mask = torch.empty_like(ids)
+        scan.scan(
+            texts,
+            *(data, lengths if starts is None else starts, lengths, lengths, lengths, lengths),
+            *(ids, mask, constant(values, data.device), *self.scan_arguments(0), DIRECT),
+            *(data.shape[0], 0, int(starts is not None), longest, texts, 1),
+            *(width, budget, 0, before, after, _ROWS, False, self.has_rules),
+        )
+        return ids, mask
+
     def tokenize(self, spans: Spans, watch: int, offsets: bool) -> TritonTokens:
         if self._tables.join != t.NO_JOIN:
             return self._scan_and_join(spans, watch, offsets)
         size = spans.lengths.shape[0] * spans.longest
-        is_small = size <= _SMALL_BATCH and spans.longest <= _CHUNK
+        is_small = _is_small(spans.lengths.shape[0], spans.longest)
         scanner = Scanner(self, spans, watch, stores_all=offsets or is_small)
         if is_small:
             storage = self.new_storage(size, offsets)

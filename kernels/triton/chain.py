@@ -8,7 +8,14 @@ walked at once. One lane does one walk.
 
 import triton.language as tl
 
-from gputok.kernels.triton.common import END_OF_FIRST_TEXT, UNKNOWN_LETTER, WORD_START, any_of, provided, tile_positions
+from gputok.kernels.triton.common import (
+    END_OF_FIRST_TEXT,
+    UNKNOWN_LETTER,
+    WORD_START,
+    any_of,
+    provided,
+    tile_positions,
+)
 from gputok.kernels.triton.launch import kernel
 
 GROUP = tl.constexpr(32)
@@ -90,7 +97,9 @@ def collect(
         step = tl.load(steps + position, live, other=0).to(tl.int32)
         unknown = provided(token == UNKNOWN_LETTER, unk_id >= 0)
         # Of a run of unknown letters, the last gives the token.
-        fuses = tl.load(candidates + position + 1, provided(unknown, fuse_unk != 0), other=0) == UNKNOWN_LETTER
+        fuses = (
+            tl.load(candidates + position + 1, provided(unknown, fuse_unk != 0), other=0) == UNKNOWN_LETTER
+        )
         fuses &= tl.load(symbols + position + 1, fuses, other=0) & WORD_START == 0
         emits = (token >= 0) | (unknown & ~fuses)
         if WRITES:

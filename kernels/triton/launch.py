@@ -51,7 +51,9 @@ class Kernel:
         if known := self._compiled.get(key):
             # The launcher as torch's compiler calls it. The Nones are a profiler's metadata and hooks.
             run, stream_of, function, metadata = known
-            run(programs, 1, 1, stream_of(device), function, metadata, None, None, None, *arguments, tile.size)
+            run(
+                programs, 1, 1, stream_of(device), function, metadata, None, None, None, *arguments, tile.size
+            )
             return
         binary = self.jitted[(programs,)](*arguments, tile.size, num_warps=tile.warps)
         if not INTERPRETED:

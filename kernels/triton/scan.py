@@ -5,7 +5,8 @@ and walks along them in step, STRIDE bytes at a time, so reads of 150 bytes and 
 device. A chunk starts reading early enough to see an added token that reaches into it.
 
 The first pass counts each chunk's symbols. The second writes them, for the texts that need it, from the
-running totals. A small batch, with one chunk a text, does both in one pass.
+running totals. A small batch, with one chunk a text, does both in one pass, and if its rows are of the plainest
+kind that pass writes them whole: such a call's time goes into launches, not bytes.
 
 `tallies` is int64 [3, B * parts], laid out like the header of `TensorTokens`, which it is when parts is 1.
 """
@@ -49,6 +50,7 @@ LARGEST_CHUNK = tl.constexpr(1 << 28)
 COUNT = tl.constexpr(1)
 WRITE = tl.constexpr(2)
 BOTH = tl.constexpr(3)
+ROWS = tl.constexpr(4)  # `symbols` and `beside` are the ids and the mask, int64 [B, base_stride]
 
 
 @device_function
@@ -88,6 +90,29 @@ def all_ordinary(
     return ~any_of((outside != 0) | strays)
 
 
+@device_function
+def finish_rows(
+    ids: tl.tensor,
+    mask: tl.tensor,
+    real: tl.tensor,
+    width: tl.tensor,
+    text_end: tl.tensor,
+    values: tl.tensor,
+    before: tl.tensor,
+    after: tl.tensor,
+) -> None:
+    """Writes the template, the padding on the right and the mask. `values` are those of `Channel`."""
+    done = tl.full((), 0, tl.int32)
+    while done < width:
+        column = done + tl.arange(0, STRIDE)[None, :]
+        inside, attended = real & (column < width), column < text_end + after
+        is_fixed = inside & ((column < before) | (column >= text_end))
+        slot = tl.where(column < before, column, before + tl.where(attended, column - text_end, after + 2))
+        tl.store(ids + column, tl.load(values + slot, is_fixed, other=0).to(tl.int64), is_fixed)
+        tl.store(mask + column, attended.to(tl.int64), inside)
+        done += STRIDE
+
+
 @kernel(4, warps=1, interpreted_size=16)
 def scan(
     data: tl.tensor,
@@ -97,7 +122,8 @@ def scan(
     tallies: tl.tensor,
     bases: tl.tensor,  # where each text's first kept symbol goes, unless `base_stride` says
     symbols: tl.tensor,
-    offsets: tl.tensor,
+    beside: tl.tensor,  # the symbols' offsets
+    values: tl.tensor,
     byte_entries: tl.tensor,
     byte_roles: tl.tensor,
     range_starts: tl.tensor,
@@ -124,6 +150,8 @@ def scan(
     base_stride: tl.int64,
     budget: tl.int64,  # only this many symbols of a text are written
     keep_tail: tl.int64,
+    before: tl.int64,
+    after: tl.int64,
     PASSES: tl.constexpr,
     WITH_OFFSETS: tl.constexpr,
     WITH_RULES: tl.constexpr,
@@ -154,9 +182,13 @@ def scan(
         rank = tl.load(tallies + SOURCES * chunks + chunk, real & (part > 0), other=0) - skipped
         real &= tl.load(header + STATES * texts + text, real, other=0) != DIRECT
         size = tl.where(real & (rank < kept) & (rank + size > 0), size, 0)
-    if PASSES != COUNT:
+    if PASSES == ROWS:
+        kept, base = tl.minimum(length, budget), text * base_stride + before
+    elif PASSES != COUNT:
         base = tl.where(
-            base_stride < 0, tl.load(bases + text, provided(real, base_stride < 0), other=0), text * base_stride
+            base_stride < 0,
+            tl.load(bases + text, provided(real, base_stride < 0), other=0),
+            text * base_stride,
         )
         tl.store(header + SOURCES * texts + text, base + rank, real & (part == 0))
     else:
@@ -215,10 +247,10 @@ def scan(
         if PASSES != COUNT:
             ranks = rank + (found + tl.cumsum(emits, 1) - 1)
             writes = (emits != 0) & (ranks >= 0) & (ranks < kept)
-            tl.store(symbols + base + ranks, entry & SYMBOL, writes)
+            tl.store(symbols + base + ranks, (entry & SYMBOL).to(symbols.dtype.element_ty), writes)
             if WITH_OFFSETS:
-                tl.store(offsets + (base + ranks) * 2, begin + first, writes)
-                tl.store(offsets + (base + ranks) * 2 + 1, begin + last, writes)
+                tl.store(beside + (base + ranks) * 2, begin + first, writes)
+                tl.store(beside + (base + ranks) * 2 + 1, begin + last, writes)
         found += tl.sum(emits, 1, keep_dims=True)
         if PASSES != WRITE:
             raised |= entry
@@ -227,7 +259,10 @@ def scan(
             )
             state = tl.maximum(state, tl.max(tl.where(live, states, DIRECT), 1, keep_dims=True))
         done += STRIDE
-    if PASSES != WRITE:
+    if PASSES == ROWS:
+        row, text_end = text * base_stride, before + tl.minimum(found, kept)
+        finish_rows(symbols + row, beside + row, real, base_stride, text_end, values, before, after)
+    elif PASSES != WRITE:
         tl.store(tallies + chunk, found.to(tl.int64), real)
         tl.store(tallies + STATES * chunks + chunk, state.to(tl.int64), real)
 

@@ -1,7 +1,16 @@
 """Tokenizer files in the styles of real ones, built with the `tokenizers` API."""
 
 from core.kit import document_of
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 
 def numbered(tokens):
@@ -26,13 +35,17 @@ def byte_level_rna():
     core = Tokenizer(models.BPE(numbered([*specials, *"0123456789ATCG"]), []))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
-    core.add_special_tokens([AddedToken(name, single_word=name[2].isdigit(), normalized=False) for name in specials])
+    core.add_special_tokens(
+        [AddedToken(name, single_word=name[2].isdigit(), normalized=False) for name in specials]
+    )
     return document_of(core)
 
 
 def trained_bpe(texts, size, **trainer):
     core = Tokenizer(models.BPE(unk_token="[UNK]"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
-    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=["[UNK]", "[PAD]"], show_progress=False, **trainer)
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=["[UNK]", "[PAD]"], show_progress=False, **trainer
+    )
     core.train_from_iterator(texts, trainer)
     return document_of(core)

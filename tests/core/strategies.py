@@ -47,9 +47,9 @@ post_processors = st.one_of(
         st.just([("[CLS]", 2), ("[SEP]", 3)]),
     ),
 )
-all_decoders = st.sampled_from([None, decoders.Fuse(), decoders.ByteLevel(), decoders.BPEDecoder()]) | st.builds(
-    decoders.WordPiece, cleanup=flags
-)
+all_decoders = st.sampled_from(
+    [None, decoders.Fuse(), decoders.ByteLevel(), decoders.BPEDecoder()]
+) | st.builds(decoders.WordPiece, cleanup=flags)
 added_tokens = st.builds(
     AddedToken,
     st.sampled_from(ADDED),
@@ -64,7 +64,9 @@ added_tokens = st.builds(
 @st.composite
 def merge_lists(draw):
     tokens, merges = list(LETTERS), []
-    for left, right in draw(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40)), min_size=1, max_size=25)):
+    for left, right in draw(
+        st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40)), min_size=1, max_size=25)
+    ):
         pair = tokens[left % len(tokens)], tokens[right % len(tokens)]
         if "".join(pair) not in tokens and len("".join(pair)) < 20:
             merges.append(pair)
@@ -101,7 +103,9 @@ def definitions(draw, joins):
     else:
         continuations = [f"##{word}" for word in draw(st.lists(words | st.sampled_from(LETTERS), max_size=8))]
         longest = draw(st.sampled_from([100, 6]))
-        model = models.WordPiece(vocab(entries + continuations), unk_token="[UNK]", max_input_chars_per_word=longest)
+        model = models.WordPiece(
+            vocab(entries + continuations), unk_token="[UNK]", max_input_chars_per_word=longest
+        )
     if kind != "BPE" and not joins:
         steps.append(p.Split("", "isolated"))
     if joins and draw(rarely):
@@ -136,7 +140,9 @@ def options(draw, core, is_pair):
         return chosen | {"pad_to_multiple_of": draw(st.sampled_from([None, None, 8]))}
     budget = draw(st.sampled_from([1, 2, 5, 16, 70]))
     chosen |= {
-        "truncation": draw(st.sampled_from(["longest_first", "only_first", "only_second"][: 3 if is_pair else 2])),
+        "truncation": draw(
+            st.sampled_from(["longest_first", "only_first", "only_second"][: 3 if is_pair else 2])
+        ),
         "truncation_side": draw(sides),
         "max_length": budget + core.num_special_tokens_to_add(is_pair) * chosen["add_special_tokens"],
         "padding": draw(st.sampled_from(["longest", "max_length"])),

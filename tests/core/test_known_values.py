@@ -31,7 +31,10 @@ def test_glm2(route):
     tok = route.load("glm2")
     assert route.ids(tok, ["KA<mask>ISQ", "mkv"]) == [[15, 5, 35, 12, 8, 16], [3, 3, 3]]
     assert tok.audit("mkv").unknown.total() == 3
-    assert tok(["ac", "a"], padding_side="left", device=route.device).input_ids.tolist() == [[29, 31], [1, 29]]
+    assert tok(["ac", "a"], padding_side="left", device=route.device).input_ids.tolist() == [
+        [29, 31],
+        [1, 29],
+    ]
 
 
 def test_esm2_fuses_unknowns(joining_route):
@@ -40,7 +43,9 @@ def test_esm2_fuses_unknowns(joining_route):
 
 def test_six_mers_restart_after_an_n(joining_route):
     tok = joining_route.load(specimens.nucleotide_transformer_like())
-    batch = tok("ACGTGTACNTGCACG", add_special_tokens=False, return_offsets_mapping=True, device=joining_route.device)
+    batch = tok(
+        "ACGTGTACNTGCACG", add_special_tokens=False, return_offsets_mapping=True, device=joining_route.device
+    )
     assert tok.convert_ids_to_tokens(batch.input_ids[0]) == ["ACGTGT", "A", "C", "N", "TGCACG"]
     assert batch.offset_mapping[0].tolist() == [[0, 6], [6, 7], [7, 8], [8, 9], [9, 15]]
 
@@ -69,7 +74,9 @@ def test_offsets_after_a_dropped_character_are_the_true_ones(route):
     assert offsets.tolist() == [[[2, 3], [3, 4]]]
 
 
-@pytest.mark.parametrize("broken", [b"\xff", b"\x80\x80", b"\xe2\x82", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"])
+@pytest.mark.parametrize(
+    "broken", [b"\xff", b"\x80\x80", b"\xe2\x82", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"]
+)
 def test_each_invalid_byte_is_one_unknown(route, broken):
     tok, unknowns = route.load("glm2"), [3] * len(broken)
     texts = [b"A" + broken + "é".encode(), b"A" + broken, broken + b"A"]
@@ -81,7 +88,10 @@ def test_single_character_frames_are_split_under_a_host_rule(route):
         {"type": "BPE", "merges": []},
         [*"ACGN "],
         normalizer={"type": "Replace", "pattern": {"String": "CG"}, "content": "N"},
-        pre_tokenizer={"type": "Sequence", "pretokenizers": [{"type": "FixedLength", "length": 1}, {"type": "Whitespace"}]},
+        pre_tokenizer={
+            "type": "Sequence",
+            "pretokenizers": [{"type": "FixedLength", "length": 1}, {"type": "Whitespace"}],
+        },
     )
     assert route.ids(route.load(document), ["A CG"]) == reference_ids(document, ["A CG"])
 

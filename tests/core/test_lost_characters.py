@@ -55,7 +55,9 @@ def test_strict_accepts_a_spelled_out_unknown(joining_route):
 
 def test_strict_finds_an_unknown_word_of_known_letters(joining_route):
     split = {"type": "WhitespaceSplit"}
-    tok = joining_route.load(specimens.document({"type": "WordLevel"}, ["AC"], pre_tokenizer=split), strict=True)
+    tok = joining_route.load(
+        specimens.document({"type": "WordLevel"}, ["AC"], pre_tokenizer=split), strict=True
+    )
     texts = ["AC", "AC CA"]
     with pytest.raises(gputok.UnknownCharacterError, match="row 1, position 3"):
         joining_route.ids(tok, texts)

@@ -11,7 +11,9 @@ from benchmarks import specimens
 
 
 def repeat_rich(rng, letters, size):
-    parts = ("".join(rng.choices(letters, k=rng.randint(1, 5))) * rng.choice([1, 1, 1, 2, 30]) for _ in range(size))
+    parts = (
+        "".join(rng.choices(letters, k=rng.randint(1, 5))) * rng.choice([1, 1, 1, 2, 30]) for _ in range(size)
+    )
     return "".join(parts)[:size]
 
 
@@ -22,7 +24,9 @@ def test_vocabularies_trained_on_random_text(joining_route, seed):
     rng = random.Random(seed)
     letters = ["ACGT", "AC", "ACDEFGHIKLMNPQRSTVWY", "ACGTé "][seed % 4]
     longest = {"max_token_length": 24} if joining_route.is_interpreted else {}
-    document = files.trained_bpe([repeat_rich(rng, letters, 400) for _ in range(50)], 60 + 150 * seed, **longest)
+    document = files.trained_bpe(
+        [repeat_rich(rng, letters, 400) for _ in range(50)], 60 + 150 * seed, **longest
+    )
     texts = [repeat_rich(rng, letters + "N" * (row % 2), rng.randrange(1500)) for row in range(6)]
     assert joining_route.ids(joining_route.load(document), texts) == reference_ids(document, texts)
 
@@ -59,6 +63,8 @@ def test_merges_out_of_order_are_exact_or_refused():
 
 def test_two_merges_that_make_one_token():
     rng = random.Random(0)
-    document = specimens.bpe_document((("A", "C"), ("C", "G"), ("A", "CG"), ("AC", "G"), ("ACG", "T"), ("G", "ACG")))
+    document = specimens.bpe_document(
+        (("A", "C"), ("C", "G"), ("A", "CG"), ("AC", "G"), ("ACG", "T"), ("G", "ACG"))
+    )
     texts = [repeat_rich(rng, "ACGT", 5000)]
     assert NATIVE.ids(NATIVE.load(document), texts) == reference_ids(document, texts)

@@ -53,7 +53,9 @@ def test_narrow_types(dna, route, name):
 
 
 def test_arrays_and_lengths(dna, route):
-    batch = dna.encode_bytes(*route.as_tensors(TEXTS), return_tensors="np", return_length=True, dtype=np.int32)
+    batch = dna.encode_bytes(
+        *route.as_tensors(TEXTS), return_tensors="np", return_length=True, dtype=np.int32
+    )
     assert (type(batch.input_ids), batch.input_ids.dtype) == (np.ndarray, np.int32)
     assert batch.length.tolist() == [6, 6, 6]
     assert dna(TEXTS, padding=False, return_length=True, device=route.device).length.tolist() == [6, 2, 4]
@@ -66,7 +68,10 @@ def test_windows_name_their_text(dna, route):
 
 @pytest.mark.parametrize("options", [{}, {"packed": True}, {"padding": "max_length", "max_length": 5}])
 def test_an_empty_batch(dna, route, options):
-    for batch in (dna([], device=route.device, **options), dna.encode_bytes(*route.as_tensors([]), **options)):
+    for batch in (
+        dna([], device=route.device, **options),
+        dna.encode_bytes(*route.as_tensors([]), **options),
+    ):
         assert batch.input_ids.shape == ((1, 0) if "packed" in options else (0, options.get("max_length", 0)))
 
 
@@ -93,7 +98,9 @@ def test_numbers_on_a_gpu_are_clamped(backend):
     assert [row.tolist() for row in rows] == [[7, 8], [], [], [5]]
 
 
-@pytest.mark.parametrize("kind", [tuple, iter, np.array, lambda texts: [bytearray(t.encode()) for t in texts]])
+@pytest.mark.parametrize(
+    "kind", [tuple, iter, np.array, lambda texts: [bytearray(t.encode()) for t in texts]]
+)
 def test_any_sequence_of_texts(kind):
     assert NATIVE.load("dna")(kind(TEXTS)).input_ids.tolist() == PADDED
 

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 import gputok
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
-EVERYTHING = dict.fromkeys(["return_token_type_ids", "return_special_tokens_mask", "return_offsets_mapping"], True)
+EVERYTHING = dict.fromkeys(
+    ["return_token_type_ids", "return_special_tokens_mask", "return_offsets_mapping"], True
+)
 
 
 def offsets_are_comparable(document):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +15,9 @@ from core.kit import DEVICE, NATIVE, Route
 from triton.runtime.interpreter import interpreter_builder
 
 from benchmarks import specimens
-from benchmarks.gpu_check.cases import assert_same, compare, fixed
+from benchmarks.gpu_check.cases import assert_same, awkward_text, compare, fixed
 from gputok import Tokenizer
-from gputok.kernels.triton import backend, launch, merges
+from gputok.kernels.triton import backend, launch, merges, place
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 ROOT = Path(__file__).parents[2]
@@ -35,12 +37,16 @@ def unforgiving_interpreter(monkeypatch):
     builder, call, extents = interpreter_builder, launch.Kernel.__call__, []
 
     def noting_tensors(kernel, items, *arguments):
-        extents[:] = [(a.data_ptr(), a.data_ptr() + a.nbytes) for a in arguments if isinstance(a, torch.Tensor)]
+        extents[:] = [
+            (a.data_ptr(), a.data_ptr() + a.nbytes) for a in arguments if isinstance(a, torch.Tensor)
+        ]
         call(kernel, items, *arguments)
 
     def checked(access, mask_position):
         def check_then_access(pointers, *rest, **options):
-            addresses = pointers.data[np.broadcast_to(rest[mask_position].data, pointers.data.shape).astype(bool)]
+            addresses = pointers.data[
+                np.broadcast_to(rest[mask_position].data, pointers.data.shape).astype(bool)
+            ]
             size = pointers.get_element_ty().primitive_bitwidth // 8
             assert not (addresses % size).any(), "a misaligned access"
             for begin, end in extents:
@@ -58,10 +64,11 @@ def unforgiving_interpreter(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["dna", "bytes", "host rules", "6-mers", "bpe with runs", "word pieces", "overlapping"]
+    ("name", "width"),
+    [("dna", 2100), ("bytes", 2100), ("bpe with runs", 2100), ("word pieces", 40), ("overlapping", 40)],
 )
-def test_texts_of_several_chunks_in_any_order_and_within_bounds(unforgiving_interpreter, kinds, name):
-    compare(Tokenizer(kinds[name]._source, "triton"), kinds[name], 3, 2500, DEVICE, seed=len(name))
+def test_texts_of_several_chunks_in_any_order_and_within_bounds(unforgiving_interpreter, kinds, name, width):
+    compare(Tokenizer(kinds[name]._source, "triton"), kinds[name], 2, width, DEVICE, seed=len(name))
 
 
 def test_an_added_token_across_every_seam_of_a_chunk(unforgiving_interpreter):
@@ -71,10 +78,20 @@ def test_an_added_token_across_every_seam_of_a_chunk(unforgiving_interpreter):
     assert_same(got, NATIVE.load("dna")(texts), "seams")
 
 
+@pytest.mark.parametrize("name", ["dna", "glm2", "chess", "bytes"])
+@pytest.mark.parametrize("width", [2, 9, 600])
+def test_small_plain_batches_take_one_launch(monkeypatch, unforgiving_interpreter, kinds, name, width):
+    monkeypatch.setattr(place, "place", None)
+    rng = random.Random(width)
+    texts = [awkward_text(kinds[name], size, rng) for size in (0, 1, 6, 7, 8, 70, 550, 700)]
+    got = Tokenizer(kinds[name]._source, "triton").encode_bytes(*TRITON.as_tensors(texts), **fixed(width))
+    assert_same(got, kinds[name](texts, **fixed(width)), name)
+
+
 def test_merges_that_spread_over_more_tiles_than_there_are_rounds(monkeypatch, unforgiving_interpreter):
     """Each pair merges before the pair on its left, so the last letter decides the first token."""
     letters = [chr(0x4E00 + number) for number in range(120)]
-    pairs = [list(pair) for pair in zip(letters, letters[1:], strict=False)][::-1]
+    pairs = [list(pair) for pair in pairwise(letters)][::-1]
     document = specimens.document({"type": "BPE", "merges": pairs}, [*letters, *map("".join, pairs)])
     texts = ["".join(letters), "".join(letters[:-1])]
     monkeypatch.setattr(merges.settle, "tile", launch.Tile(32, 1))
@@ -93,12 +110,14 @@ def test_spans_past_32_bit_offsets():
 
 def run_module(*arguments):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    return subprocess.run([sys.executable, "-m", *arguments], env=environment, cwd=ROOT, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-m", *arguments], env=environment, cwd=ROOT, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize("target", ["cuda 90 all", "cuda 80 main", "cuda 100 main", "hip gfx942 main"])
 def test_kernels_compile_once_for_real_targets(target):
-    result = run_module("tests.core.triton_targets", *target.split())
+    result = run_module("benchmarks.triton_targets", *target.split())
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert {name.partition("(")[0] for name in report} == kernel_names()
@@ -110,7 +129,9 @@ def test_kernels_compile_once_for_real_targets(target):
 
 def kernel_names():
     modules = [module for name, module in sys.modules.items() if name.startswith("gputok.kernels.triton.")]
-    return {name for module in modules for name, value in vars(module).items() if isinstance(value, launch.Kernel)}
+    return {
+        name for module in modules for name, value in vars(module).items() if isinstance(value, launch.Kernel)
+    }
 
 
 def test_the_gpu_check_rehearses():

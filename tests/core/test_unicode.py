@@ -6,16 +6,27 @@ from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 # Planes 4 to 13 and the private ones are each uniform, so a sample does.
-POINTS = [*range(0xD800), *range(0xE000, 0x33500), *range(0xE0000, 0xE0200), *range(0x33500, 0x110000, 257), 0x10FFFF]
+POINTS = [
+    *range(0xD800),
+    *range(0xE000, 0x33500),
+    *range(0xE0000, 0xE0200),
+    *range(0x33500, 0x110000, 257),
+    0x10FFFF,
+]
 
 
 def texts_of(pattern):
-    return ["".join(pattern.format(chr(point)) for point in POINTS[at : at + 2000]) for at in range(0, len(POINTS), 2000)]
+    return [
+        "".join(pattern.format(chr(point)) for point in POINTS[at : at + 2000])
+        for at in range(0, len(POINTS), 2000)
+    ]
 
 
 def tokenizer(normalizer=None, pre_tokenizer=None, fuse_unk=False):
     tokens = ["[UNK]", *map(chr, range(32, 127)), *"σς\u1100\u0307"]
-    core = Tokenizer(models.BPE({token: id for id, token in enumerate(tokens)}, [], unk_token="[UNK]", fuse_unk=fuse_unk))
+    core = Tokenizer(
+        models.BPE({token: id for id, token in enumerate(tokens)}, [], unk_token="[UNK]", fuse_unk=fuse_unk)
+    )
     core.normalizer, core.pre_tokenizer = normalizer, pre_tokenizer
     return core
 
@@ -40,7 +51,9 @@ def test_normalizers(normalizer):
     assert_same(tokenizer(normalizer), "{}a")
 
 
-@pytest.mark.parametrize("split", [pre_tokenizers.Whitespace(), pre_tokenizers.BertPreTokenizer()], ids=["words", "bert"])
+@pytest.mark.parametrize(
+    "split", [pre_tokenizers.Whitespace(), pre_tokenizers.BertPreTokenizer()], ids=["words", "bert"]
+)
 def test_splits(split):
     # Z is made unknown, so that it fuses with a character exactly when they are one word.
     assert_same(tokenizer(normalizers.Replace("Z", "é"), split, fuse_unk=True), "{}Za")

@@ -1,6 +1,6 @@
 """Compiles every Triton kernel for a real GPU, without one, as a launch would. Prints a JSON report.
 
-Run in a process of its own, without TRITON_INTERPRET: python -m tests.core.triton_targets cuda 90
+Run in a process of its own, without TRITON_INTERPRET: python -m benchmarks.triton_targets cuda 90
 """
 
 import json
@@ -56,7 +56,10 @@ def encode(tok, rows, width, misalignment=0, **options):
     data = torch.zeros(rows * width + misalignment, dtype=torch.uint8)[misalignment:].view(rows, width)
     request = tok._encoder.request(options, False)
     backend = TritonBackend(tok._compiled.tables, data.device)
-    tokens = backend.tokenize(checked_spans(data, torch.full((rows,), width), None), 0, request.offsets)
+    spans = checked_spans(data, torch.full((rows,), width), None)
+    if request.plain_row:
+        backend.plain_rows(spans, request.plain_row)
+    tokens = backend.tokenize(spans, 0, request.offsets)
     tokens.assume_counts(np.full(rows, width))
     layout = plan_layout(request, tokens, rows)
     assemble(request, tokens, layout, lambda _: place_plain(tokens, layout, OFFSETS))
@@ -68,7 +71,9 @@ def resources(binary):
     with tempfile.NamedTemporaryFile() as file:
         file.write(binary.asm["cubin"])
         file.flush()
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
     return {
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
@@ -77,7 +82,9 @@ def resources(binary):
 
 
 def main(backend, architecture, extent):
-    target = GPUTarget("cuda", int(architecture), 32) if backend == "cuda" else GPUTarget("hip", architecture, 64)
+    target = (
+        GPUTarget("cuda", int(architecture), 32) if backend == "cuda" else GPUTarget("hip", architecture, 64)
+    )
     triton.runtime.driver.set_active(AbsentDevice(target))
     launch.Kernel.__call__ = compile_instead_of_launching
     tokenizers = specimens.every_kind("triton")
@@ -89,7 +96,15 @@ def main(backend, architecture, extent):
     if extent == "all":
         for width in (5, 5000):
             encode(tokenizers["bytes"], 2, width, packed=True, **EVERYTHING)
-        encode(tokenizers["dna"], 2, 50, max_length=9, return_overflowing_tokens=True, dtype=torch.uint8, **EVERYTHING)
+        encode(
+            tokenizers["dna"],
+            2,
+            50,
+            max_length=9,
+            return_overflowing_tokens=True,
+            dtype=torch.uint8,
+            **EVERYTHING,
+        )
         encode(tokenizers["codons"], 2, 50, dtype=torch.uint16, **EVERYTHING)
     report = {
         name: {"variants": len(binaries), **resources(next(iter(binaries.values())))}
