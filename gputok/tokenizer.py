@@ -223,7 +223,8 @@ class Tokenizer:
         rules = self._compiled.host_rules
         on_host = f", texts go to the host if they need: {'; '.join(rules)}" if rules else ""
         kind = "k-mers" if self._compiled.tables.frame_size else _JOINS[self._compiled.tables.join]
-        return f"Tokenizer({self._source.name!r}, {len(self):,} tokens, {kind}, backend={self._backend!r}{on_host})"
+        facts = f"{self._source.name!r}, {len(self):,} tokens, {kind}, backend={self._backend!r}"
+        return f"Tokenizer({facts}{on_host})"
 
     @cached_property
     def _detokenizer(self) -> Detokenizer:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from functools import lru_cache
+from functools import cache
 from typing import Any, Final
 
 import numpy as np
@@ -14,7 +14,7 @@ from gputok.kernels.tables import Int64s, Tables
 
 # The rows of `TensorTokens.header`.
 COUNTS, SOURCES, STATES = range(3)
-# A text's state: its ids are `direct_ids` of its bytes; are in `ids`; are there, but it raised a watched flag.
+# A text's state: its ids are `direct_ids` of its bytes; are in `ids`; are there, but it raised a flag.
 DIRECT, STORED, FLAGGED = range(3)
 # Up to this many texts, copying the whole header is quicker than launching a reduction first.
 _FEW_TEXTS: Final = 4096
@@ -58,7 +58,7 @@ def upload_for_good(array: NDArray[Any], device: torch.device) -> torch.Tensor:
         return tensor
 
 
-@lru_cache(maxsize=None)
+@cache
 def constant(values: tuple[int, ...], device: torch.device) -> torch.Tensor:
     """Never evicted, since a captured graph may hold its address."""
     return upload_for_good(np.array(values, np.int32), device)

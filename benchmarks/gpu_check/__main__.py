@@ -1,7 +1,7 @@
 """Checks gputok on this machine's GPU, then times it: python -m benchmarks.gpu_check
 
-Each stage is a process, because a fault on the device ends the one that caused it. The checks run side by side,
-since most of their time goes into compiling; the timings run alone.
+Each stage is a process, because a fault on the device ends the one that caused it. The checks run side by
+side, since most of their time goes into compiling; the timings run alone.
 """
 
 from __future__ import annotations

@@ -187,6 +187,10 @@ def _letters(
         if forms.strip.left or forms.strip.right:
             wide_spaces = unicode.members(SPACE, forms.points) & (forms.points >= 128)
             forms.send_to_host(forms.count(wide_spaces) > 0, "Strip before ByteLevel")
+    if frames and (forms.strip.left or forms.strip.right):
+        # The kernels leave a separator for stripped whitespace, and it would count towards a frame.
+        has_space = forms.count(unicode.members(SPACE, forms.points)) > 0
+        forms.send_to_host(has_space, "Strip before fixed-length pieces")
     if frames and frames.stride < frames.size and joining.algorithm == t.MERGES and model.unk_id is None:
         raise unsupported("overlapping pieces before BPE merges that drop unknown characters")
     every_kind = BYTE_NAMES if pre_tokenizer.byte_level else forms.starts
@@ -234,5 +238,5 @@ def _direct_ids(
         candidates = {letter for letter, number in letters.numbers.items() if usable[number]}
         singles = joining.singles
         for letter in lone_letters(joining, candidates):
-            ids[letters.numbers[letter]] = singles.get(letter, unk_id)
+            ids[letters.numbers[letter]] = singles.get(letter, -1 if unk_id is None else unk_id)
     return ids[symbols]

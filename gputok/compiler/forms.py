@@ -61,7 +61,8 @@ class Forms:
 
     def unchanged(self) -> Bools:
         originals = np.append(self.starts, -1)
-        return np.logical_and(self.count() == 1, self.count(self.points == originals[self.owners]) == 1)
+        same: Bools = (self.count() == 1) & (self.count(self.points == originals[self.owners]) == 1)
+        return same
 
     def send_to_host(self, owners: Bools, rule: str) -> None:
         if owners.any():
@@ -125,7 +126,7 @@ class Forms:
         return spaces, self.count() - spaces
 
     def _check_strips(self) -> None:
-        """The kernels strip last, which is the same unless a later step turns whitespace into text or back."""
+        """The kernels strip last: the same, unless a later step turns whitespace into text or back."""
         for spaces, others in self._spaces_at_strip:
             final_spaces, final_others = self._spaces_and_others()
             stays_space = (others == 0) & (final_others == 0)

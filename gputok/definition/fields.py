@@ -18,8 +18,8 @@ _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an inte
 def checked(value: object, kind: type[T], what: str) -> T:
     if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
         raise ValueError(f"{what} must be {_JSON_NAMES[kind]}, not {value!a:.60}")
-    if isinstance(value, str) and not value.isascii():
-        require_text(value, what)
+    if kind is str:
+        require_text(str(value), what)
     return value
 
 
@@ -50,7 +50,7 @@ def flattened(component: object, children: str) -> Iterator[Node]:
     pending = [] if component is None else [component]
     while pending:
         node = checked(pending.pop(), dict, f'a step of "{children}"')
-        if field(node, "type", str) == "Sequence":
+        if checked(node.get("type"), str, f'the "type" of a step of "{children}"') == "Sequence":
             pending += reversed(field(node, children, list))
         else:
             yield node
@@ -58,5 +58,5 @@ def flattened(component: object, children: str) -> Iterator[Node]:
 
 def unsupported(component: str) -> UnsupportedTokenizerError:
     return UnsupportedTokenizerError(
-        f"gputok cannot reproduce {component} exactly, so it refuses the tokenizer"
+        f"gputok cannot give exact ids for {component.rstrip(',')}, so it refuses the tokenizer"
     )

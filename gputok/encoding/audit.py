@@ -111,7 +111,7 @@ class Auditor:
 
     def _flags(self, points: Int64s, leads: np.ndarray, widths: Int64s) -> Int64s:
         tables = self._tables
-        flags = tables.byte_entries[leads].astype(np.int64)
+        flags: Int64s = tables.byte_entries[leads].astype(np.int64)
         wide = np.flatnonzero(widths > 1)
         shared = tables.range_entries[np.searchsorted(tables.range_starts, points[wide], "right") - 1, 0]
         flags[wide] = np.where(shared == t.BYTEWISE, flags[wide], shared)

@@ -64,7 +64,7 @@ def _describe(encoder: int, names: tuple[str, ...], *values: Any) -> tuple[str, 
     return (repr(request), *_output_names(request))
 
 
-@torch.compiler.disable(  # type: ignore[untyped-decorator]
+@torch.compiler.disable(  # type: ignore[untyped-decorator, no-untyped-call]
     reason="gputok traces encode_bytes only with padding='max_length', truncation=True and a pad token"
 )
 def _outside_the_graph(encoder: int, data: Any, lengths: Any, starts: Any, options: dict[str, Any]) -> Batch:

@@ -44,15 +44,11 @@ class Encoder:
             )
         if backend == "torch" and compiled.tables.join != t.NO_JOIN:
             raise UnsupportedTokenizerError(
-                f"backend='torch' covers only vocabularies of single characters, and this {definition.model.kind} "
-                "model joins them; pass backend='auto'"
+                "backend='torch' covers only vocabularies of single characters, and this "
+                f"{definition.model.kind} model joins them; pass backend='auto'"
             )
-        self._source, self._definition, self._tables, self._backend = (
-            source,
-            definition,
-            compiled.tables,
-            backend,
-        )
+        self._source, self._definition = source, definition
+        self._tables, self._backend = compiled.tables, backend
         self.host = Host(compiled)
         self.auditor = Auditor(definition, compiled.tables, self.host)
         self._guard = Guard(self.auditor, compiled.tables, source.strict)
@@ -195,8 +191,8 @@ class Encoder:
 
         if device.type != "cuda" and not (INTERPRETED and device == CPU):
             raise ValueError(
-                f"backend='triton' cannot run on {device}; pass device='cuda', load with backend='auto', or set "
-                "TRITON_INTERPRET=1 to test its kernels on the CPU"
+                f"backend='triton' cannot run on {device}; pass device='cuda', load with backend='auto', "
+                "or set TRITON_INTERPRET=1 to test its kernels on the CPU"
             )
         return TritonBackend(self._tables, device)
 

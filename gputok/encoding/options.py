@@ -21,6 +21,13 @@ Strategy = Literal["longest_first", "only_first", "only_second"]
 Shape = Literal["longest", "max_length", "ragged", "packed"]
 _TORCH_TYPES = {numpy_type: torch_type for torch_type, numpy_type in NUMPY_TYPES.items()}
 _LONGEST_ROW = 2**40
+_PADDINGS = {
+    True: "longest",
+    "longest": "longest",
+    "max_length": "max_length",
+    False: "ragged",
+    "do_not_pad": "ragged",
+}
 
 
 class Options(TypedDict, total=False):
@@ -114,12 +121,11 @@ def _dtype(value: Any, largest: int) -> torch.dtype:
     dtype = torch.int64 if value is None else value
     if not isinstance(dtype, torch.dtype):
         dtype = _TORCH_TYPES.get(np.dtype(value))
-    if dtype not in NUMPY_TYPES:
+    if not isinstance(dtype, torch.dtype) or dtype not in NUMPY_TYPES:
         raise TypeError(f"dtype must be an integer type such as torch.int32, not {value}")
     if largest > torch.iinfo(dtype).max:
         enough = next(name for name in NUMPY_TYPES if largest <= torch.iinfo(name).max)
         raise ValueError(f"dtype {dtype} is too narrow for ids up to {largest}; pass dtype={enough} or wider")
-    assert isinstance(dtype, torch.dtype)
     return dtype
 
 
@@ -152,10 +158,7 @@ def _require_known(options: dict[str, Any]) -> None:
 
 
 def _shape(options: dict[str, Any]) -> Shape:
-    paddings = {True: "longest", "longest": "longest", "max_length": "max_length"}
-    shape: Shape = _choice(
-        options, "padding", paddings | dict.fromkeys([False, "do_not_pad"], "ragged"), None
-    )
+    shape: Shape | None = _choice(options, "padding", _PADDINGS, None)
     if not _flag(options, "packed"):
         return shape or "longest"
     if shape not in (None, "ragged") or options.get("pad_to_multiple_of"):

@@ -58,7 +58,9 @@ def assemble(
 
     lengths = row_lengths(layout.plan)
     if request.shape == "ragged":
-        batch = Batch({name: list(flat[0].split(lengths.tolist())) for name, flat in batch.items()})
+        batch = Batch(
+            {name: list(flat[0].split_with_sizes(lengths.tolist())) for name, flat in batch.items()}
+        )
     elif request.shape == "packed":
         if layout.width >= 2**31:
             raise ValueError("a packed batch must hold fewer than 2**31 tokens, as cu_seq_lens_q is int32")

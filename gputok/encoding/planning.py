@@ -47,18 +47,21 @@ def plan_layout(request: Request, tokens: Tokens, texts: int) -> Layout:
 
 
 def row_lengths(plan: Int64s) -> Int64s:
-    return np.diff(plan[:, c.ROW_END], prepend=0)
+    lengths = plan[:, c.ROW_END].copy()
+    lengths[1:] -= plan[:-1, c.ROW_END]
+    return lengths
 
 
 def require_host_memory(layout: Layout, bytes_per_cell: int) -> None:
     """The system would grant the memory, and then kill the process for touching it."""
     cells = layout.width if layout.packed else layout.rows * layout.width
-    if cells > _MANY_CELLS and cells * bytes_per_cell > os.sysconf("SC_PHYS_PAGES") * os.sysconf(
-        "SC_PAGE_SIZE"
-    ):
+    if cells <= _MANY_CELLS:
+        return
+    if cells * bytes_per_cell > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         raise ValueError(
-            f"this batch would take {cells * bytes_per_cell / 2**30:,.0f} GiB, more than the machine has; pass "
-            "fewer texts, a smaller max_length, a narrower dtype or packed=True, or use Loader's max_tokens"
+            f"this batch would take {cells * bytes_per_cell / 2**30:,.0f} GiB, more than the machine has; "
+            "pass fewer texts, a smaller max_length, a narrower dtype or packed=True, or use Loader's "
+            "max_tokens"
         )
 
 

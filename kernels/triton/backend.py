@@ -103,7 +103,7 @@ class Scanner:
 
 
 class TritonTokens(TensorTokens):
-    """While `pending` is set, the texts are counted but the ids of those that are not direct are unwritten."""
+    """While `pending` is set, the texts are counted, but ids that are not direct are unwritten."""
 
     def __init__(
         self,

@@ -38,7 +38,7 @@ class Joiner:
         )
 
     def join(self, stream: Stream, text_edges: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
-        """Ids, offsets, and the number of ids up to each text's edge, whose places in the stream are given."""
+        """Ids, offsets, and the number of ids up to each of `text_edges`, which are places in the stream."""
         tables, traits = self._tables, self._arrays["traits"]
         for direction, strips in ((1, tables.strip_left), (-1, tables.strip_right)):
             if strips:

@@ -7,8 +7,8 @@ only through rising ranks and soon dies out, in a homopolymer too. The phase of 
 everything to its left, is chain.py's to find.
 
 `longest` and `firsts` are int32 piece numbers parallel to the stream. `firsts` keeps the stream's WORD_START,
-and has INERT too where there is no piece. A tile that changes marks those that look into it as stale. A few rounds over all tiles
-settle almost any text, and one last sweep from right to left settles every text.
+and has INERT too where there is no piece. A tile that changes marks those that look into it as stale. A few
+rounds over all tiles settle almost any text, and one last sweep from right to left settles every text.
 """
 
 import triton.language as tl

@@ -5,8 +5,8 @@ and walks along them in step, STRIDE bytes at a time, so reads of 150 bytes and 
 device. A chunk starts reading early enough to see an added token that reaches into it.
 
 The first pass counts each chunk's symbols. The second writes them, for the texts that need it, from the
-running totals. A small batch, with one chunk a text, does both in one pass, and if its rows are of the plainest
-kind that pass writes them whole: such a call's time goes into launches, not bytes.
+running totals. A small batch, with one chunk a text, does both in one pass, and if its rows are of the
+plainest kind that pass writes them whole: such a call's time goes into launches, not bytes.
 
 `tallies` is int64 [3, B * parts], laid out like the header of `TensorTokens`, which it is when parts is 1.
 """

@@ -122,7 +122,7 @@ def mark_words(
     letter_count: tl.int64,
     TILE: tl.constexpr,
 ) -> None:
-    """Flags the symbols in place, and gives each the token and the step that hold if nothing matches there."""
+    """Flags the symbols in place, and gives each the token and step that hold if nothing matches."""
     at = tile_positions(TILE)
     symbol = tl.load(symbols + at)
     own = traits_of(traits, symbol, letter_count)

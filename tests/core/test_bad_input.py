@@ -78,7 +78,7 @@ def test_padding_without_a_pad_token():
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="needs a machine without a GPU")
 def test_cuda_without_a_gpu():
-    with pytest.raises(ValueError, match="needs a GPU.*device='cpu'"):
+    with pytest.raises(ValueError, match=r"needs a GPU.*device='cpu'"):
         NATIVE.load("dna")("A", device="cuda")
 
 
@@ -114,5 +114,5 @@ def test_unsupported_components_are_refused_by_name(changes, name):
 
 
 def test_a_merge_of_missing_tokens():
-    with pytest.raises(ValueError, match="merge 1 .* needs the token 'AC'"):
+    with pytest.raises(ValueError, match=r"merge 1 .* needs the token 'AC'"):
         NATIVE.load(specimens.document(LETTERS | {"merges": [["A", "C"]]}, [*"ACGT"]))

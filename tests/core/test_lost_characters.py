@@ -43,7 +43,7 @@ def test_strict_counts_characters_in_a_str_and_bytes_in_a_tensor(route):
 
 
 def test_strict_names_the_second_text_and_invalid_bytes(route):
-    with pytest.raises(gputok.UnknownCharacterError, match="0xFF.* row 1 of text_pair, position 2"):
+    with pytest.raises(gputok.UnknownCharacterError, match=r"0xFF.* row 1 of text_pair, position 2"):
         route.ids(route.load("dna", strict=True), ["A", "C"], [b"G", b"TT\xff"])
 
 

@@ -1,0 +1,37 @@
+# `make demo` and `make test` create .venv if need be. pip's own settings, constraints included, apply.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/native/*.[ch] gputok/*/*.c)
+
+.PHONY: demo test lint gpu-check benchmark
+
+demo: $(VENV)/.has-gputok
+	$(BIN)/gputok demo
+
+test: $(VENV)/.has-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.has-test
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+# Installs nothing, so it works on a node with no network: it uses the torch and Triton that PYTHON has.
+gpu-check:
+	$(PYTHON) setup.py -q build_ext --inplace
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-gputok: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.has-%: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@ $(VENV)/.has-gputok
