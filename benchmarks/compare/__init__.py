@@ -1,0 +1,1 @@
+"""gputok beside its peers on a CPU: `python -m benchmarks.compare`."""
