@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from gputok.data.draws import Integers
 from gputok.data.token_classes import TokenClasses
+from gputok.kernels.native.backend import pooled_like
 
 IGNORED = -100
+# At a lower rate, a gap might not fit in an int64.
+_RAREST = 1e-15
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,8 @@ def mask_by_token(
     draws.masked_fill_(~classes.wanted[ids], 1.0)
     labels = ids.masked_fill(draws >= recipe.start_rate(), IGNORED)
     if recipe.random:
-        others = _replacements(count, classes, generator)
+        picks = torch.randint(len(classes.wanted_ids), (count,), generator=generator, device=ids.device)
+        others = classes.wanted_ids.index_select(0, picks)
         torch.where(draws < recipe.start_rate(recipe.mask + recipe.random), others, ids, out=ids)
     ids.masked_fill_(draws < recipe.start_rate(recipe.mask), mask_id)
     return labels
@@ -47,50 +53,51 @@ def mask_by_gap(
     ids: Tensor, recipe: Recipe, classes: TokenClasses, mask_id: int, generator: Generator | None
 ) -> Tensor:
     """Draws only the gaps between chosen tokens, which on a CPU is several times as fast."""
-    positions = _draw_events(ids.numel() + recipe.span - 1, recipe.start_rate(), generator)
-    # Most of the chosen become the mask token, so the others are drawn by their gaps too.
-    spared = _draw_events(len(positions), 1 - recipe.mask, generator)
-    draws = torch.rand(len(spared), generator=generator, device=ids.device, dtype=torch.float32)
-    is_swapped = draws * (1 - recipe.mask) < recipe.random
-    if recipe.span > 1:
-        fates = torch.zeros_like(positions).scatter_(0, spared, 1 + is_swapped)
-        positions, fates = _widen(positions, fates, recipe.span, ids.numel())
-        spared = fates.nonzero()[:, 0]
-        is_swapped = fates[spared] == 2
+    # NumPy's generator is several times as fast as torch's, whose draws would be half of all the work here.
+    rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device="cpu")))
+    positions, spared, swapped = map(torch.from_numpy, _choose(ids.numel(), recipe, rng))
+    picks = torch.from_numpy(rng.integers(len(classes.wanted_ids), size=len(swapped)))
     originals = ids.index_select(0, positions)
-    hidden = torch.full_like(originals, mask_id)
-    others = _replacements(len(spared), classes, generator)
-    hidden.scatter_(0, spared, torch.where(is_swapped, others, originals.index_select(0, spared)))
-    unwanted = classes.wanted.index_select(0, originals).logical_not_().nonzero()[:, 0]
+    hidden = torch.full_like(originals, mask_id).scatter_(0, spared, originals.index_select(0, spared))
+    hidden.scatter_(0, swapped, classes.wanted_ids.index_select(0, picks))
+    unwanted = torch.from_numpy(np.flatnonzero(~classes.wanted.index_select(0, originals).numpy()))
     ids.scatter_(0, positions, hidden.scatter_(0, unwanted, originals.index_select(0, unwanted)))
-    return torch.full_like(ids, IGNORED).scatter_(0, positions, originals.index_fill_(0, unwanted, IGNORED))
+    labels = pooled_like(ids).fill_(IGNORED)
+    return labels.scatter_(0, positions, originals.index_fill_(0, unwanted, IGNORED))
 
 
-def _replacements(count: int, classes: TokenClasses, generator: Generator | None) -> Tensor:
-    choices = classes.wanted_ids
-    return choices[torch.randint(len(choices), (count,), generator=generator, device=choices.device)]
+def _choose(count: int, recipe: Recipe, rng: np.random.Generator) -> tuple[Integers, Integers, Integers]:
+    """The chosen positions; among them, which do not become the mask token; and which become another."""
+    ends = _draw_events(count + recipe.span - 1, recipe.start_rate(), rng)
+    spared = _draw_events(len(ends), 1 - recipe.mask, rng)
+    swap_rate = min(recipe.random / (1 - recipe.mask), 1.0) if recipe.mask < 1 else 0.0
+    swapped = spared.take(_draw_events(len(spared), swap_rate, rng))
+    if recipe.span == 1:
+        return ends, spared, swapped
+    # Each position is taken once, and shares the fate of the first span that covers it.
+    fates = np.zeros(len(ends), np.uint8)
+    fates[spared], fates[swapped] = 1, 2
+    positions = ends[:, None] - np.arange(recipe.span)
+    kept = (positions > np.append(-1, ends)[:-1, None]) & (positions < count)
+    fates = fates.repeat(kept.sum(1))
+    return positions[kept], np.flatnonzero(fates), np.flatnonzero(fates == 2)
 
 
-def _draw_events(count: int, rate: float, generator: Generator | None) -> Tensor:
+def _draw_events(count: int, rate: float, rng: np.random.Generator) -> Integers:
     """The positions below `count` at which independent events of this rate happen, in order."""
-    if rate in (0, 1):
-        return torch.arange(count * int(rate), device="cpu")
+    if rate < _RAREST or rate == 1:
+        return np.arange(count * int(rate))
     # With four standard deviations to spare, one round is nearly always enough.
     size = int(count * rate + 4 * math.sqrt(count * rate)) + 1
     rounds, last = [], -1
     while last < count:
-        uniform = torch.rand(size, generator=generator, device="cpu", dtype=torch.float32)
-        gaps = uniform.log_().div_(math.log1p(-rate)).clamp_(max=2.0 * count + 1).long().add_(1)
+        # The logarithm of a uniform number, scaled and rounded up, is a geometric one.
+        logs = np.log(1 - rng.random(size, np.float32))
+        logs *= 1 / math.log1p(-rate)
+        gaps = logs.astype(np.int64)
+        gaps += 1
         gaps[0] += last
-        rounds.append(gaps.cumsum_(0))
+        rounds.append(torch.from_numpy(gaps).cumsum_(0).numpy())
         last = int(gaps[-1])
-    positions = rounds[0] if len(rounds) == 1 else torch.cat(rounds)
-    return positions[: int(torch.searchsorted(positions, count))]
-
-
-def _widen(ends: Tensor, fates: Tensor, span: int, count: int) -> tuple[Tensor, Tensor]:
-    """The positions of the spans that end at `ends`, each of them once, with its span's fate."""
-    positions = ends[:, None] - torch.arange(span, device=ends.device)
-    previous_ends = torch.cat([ends.new_tensor([-1]), ends])[:-1]
-    kept = (positions > previous_ends[:, None]) & (positions < count)
-    return positions[kept], fates[:, None].expand(-1, span)[kept]
+    positions = rounds[0] if len(rounds) == 1 else np.concatenate(rounds)
+    return positions[: positions.searchsorted(count)]

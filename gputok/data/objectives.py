@@ -14,6 +14,7 @@ from gputok.data.arguments import fraction, whole_number
 from gputok.data.masking import IGNORED, Recipe, mask_by_gap, mask_by_token
 from gputok.data.token_classes import TokenClasses, classify
 from gputok.encoding.batch import Batch
+from gputok.kernels.native.backend import pooled_like
 
 if TYPE_CHECKING:
     from gputok.tokenizer import Tokenizer
@@ -159,7 +160,9 @@ class CausalLM(Objective):
     def _label(
         self, ids: Tensor, batch: Batch, tok: Tokenizer, classes: TokenClasses, generator: Generator | None
     ) -> Tensor:
-        labels = ids.clone() if self._letters is None else ids.masked_fill(~classes.wanted[ids], IGNORED)
+        labels = pooled_like(ids).copy_(ids) if ids.is_cpu else ids.clone()
+        if self._letters is not None:
+            labels.masked_fill_(~classes.wanted[ids], IGNORED)
         is_packed = "position_ids" in batch
         if is_packed:
             labels.masked_fill_(batch["position_ids"] == 0, IGNORED)

@@ -50,23 +50,32 @@ class Tiling:
         # Where keeping starts and stops, in turn.
         changes = []
         tiles_per_read = max(1, CHUNK // max(self.stride, 64))
-        for interval in np.flatnonzero(np.diff(self._firsts)).tolist():
-            first, last = self._firsts[interval : interval + 2].tolist()
-            for tile in range(first, last, tiles_per_read):
-                _, starts = self._place_tiles(np.arange(tile, min(tile + tiles_per_read, last)))
-                kept = self._count_unknown(genome, interval, starts) / self.length <= max_n_fraction
-                changes.append(tile + np.flatnonzero(np.diff(kept, prepend=False, append=False)))
+        tile = 0
+        while tile < self.count:
+            tiles = np.arange(tile, min(tile + tiles_per_read, self.count))
+            kept = self._count_unknown(genome, tiles) / self.length <= max_n_fraction
+            changes.append(tile + np.flatnonzero(np.diff(kept, prepend=False, append=False)))
+            tile += len(kept)
         run_starts, run_ends = np.concatenate(changes).reshape(-1, 2).T
         firsts = np.concatenate([[0], np.cumsum(run_ends - run_starts)])
         self.count = int(firsts[-1])
         self._run_firsts = firsts[:-1]
         self._run_skips = run_starts - self._run_firsts
 
-    def _count_unknown(self, genome: Genome, interval: int, starts: Integers) -> Integers:
-        first = int(starts[0])
-        ends = np.minimum(starts + self.length, self.intervals.ends[interval])
-        bases = genome.read(int(self.intervals.contigs[interval]), first, int(ends[-1]))
+    def _count_unknown(self, genome: Genome, tiles: Integers) -> Integers:
+        """For as many of the first `tiles` as one chunk of bases covers."""
+        intervals, starts = self._place_tiles(tiles)
+        ends = np.minimum(starts + self.length, self.intervals.ends[intervals])
+        # Tiles that touch are read as one stretch, and the stretches are joined.
+        previous_ends = np.roll(ends, 1)
+        opens = (np.diff(intervals, prepend=-1) != 0) | (starts > previous_ends)
+        joined_ends = np.cumsum(ends - np.where(opens, starts, previous_ends))
+        count = int(joined_ends.searchsorted(CHUNK + self.length, "right"))
+        firsts = np.flatnonzero(opens[:count])
+        lasts = np.append(firsts[1:], count) - 1
+        stretches = (self.intervals.contigs[intervals[firsts]], starts[firsts], ends[lasts])
+        bases = b"".join(map(genome.read, *(column.tolist() for column in stretches)))
         unknown = np.flatnonzero(np.frombuffer(bases, dtype=np.uint8) | _LOWER_CASE_BIT == ord("n"))
-        padding = starts + self.length - ends
-        counts: Integers = unknown.searchsorted(ends - first) - unknown.searchsorted(starts - first) + padding
-        return counts
+        sizes, joined_ends = (ends - starts)[:count], joined_ends[:count]
+        counts: Integers = unknown.searchsorted(joined_ends) - unknown.searchsorted(joined_ends - sizes)
+        return counts + self.length - sizes

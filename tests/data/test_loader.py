@@ -1,54 +1,23 @@
-import json
 import os
 import random
 import threading
 import warnings
-from pathlib import Path
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from data.genomes import CONTIGS, random_dna
-from torch.utils.data import ConcatDataset, IterableDataset, Subset, get_worker_info
+from data.genomes import CONTIGS
+from data.samples import AUGMENTED, NUMBERED, TEXTS, Computed, Stream, flat, numbers, plain
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import ConcatDataset, Subset
 
 from gputok import Tokenizer, UnknownCharacterError
 from gputok.data import CausalLM, Loader, MaskedLM, Records, Windows, read_sequences
-
-TEXTS = [random_dna(5 + number * 7 % 40, number) for number in range(50)]
-NUMBERED = [{"sequence": text, "number": number} for number, text in enumerate(TEXTS)]
-AUGMENTED = {"edge": "pad", "max_shift": 5, "reverse_complement": 0.5}
-
-
-def plain(batches):
-    return [{name: torch.as_tensor(value).tolist() for name, value in batch.items()} for batch in batches]
-
-
-def numbers(loader):
-    return [batch["number"].tolist() for batch in loader]
-
-
-def flat(batches):
-    return [number for batch in batches for number in batch]
-
-
-class Stream(IterableDataset):
-    def __init__(self, splits_itself=False):
-        self.splits_itself = splits_itself
-
-    def __iter__(self):
-        worker = get_worker_info()
-        return iter(NUMBERED[worker.id :: worker.num_workers] if worker and self.splits_itself else NUMBERED)
-
-
-class Computed:
-    def __init__(self, make, size=50):
-        self.make, self.size = make, size
-
-    def __len__(self):
-        return self.size
-
-    def __getitem__(self, index):
-        return self.make(index)
+from gputok.data.finishing import Finisher
+from gputok.data.parcel import pack
+from gputok.data.transfer import Conveyor
 
 
 @pytest.mark.parametrize("options", [{}, {"packed": True}, {"truncation": True, "max_length": 9}])
@@ -149,6 +118,45 @@ def test_resident_gives_the_same_batches(dna, genome, write, settings, options, 
         assert ordinary == resident
 
 
+def test_resident_windows_are_located_many_batches_at_a_time(dna, genome):
+    windows = Windows(genome, 20, **AUGMENTED)
+    ordinary, resident = (Loader(windows, dna, batch_size=2, resident=flag) for flag in (False, True))
+    assert len(resident) > 128 and plain(resident) == plain(ordinary)
+
+
+def test_side_stream_order(monkeypatch):
+    """A batch is prepared on the side stream before the last is handed over, which waits only for its own."""
+    log = []
+
+    class FakeStream:
+        def __init__(self, *_, **__):
+            self.record_event = lambda: f"after {log[-1]}"
+            self.wait_event = lambda event: log.append(f"wait {event}")
+            self.wait_stream = lambda stream: log.append("join")
+
+    class Ready:
+        def __init__(self, item):
+            log.append(f"prepare {item}")
+            self.tensors = lambda: [SimpleNamespace(record_stream=lambda _: log.append(f"record {item}"))]
+
+    monkeypatch.setattr(torch.cuda, "Stream", FakeStream)
+    monkeypatch.setattr(torch.cuda, "current_stream", FakeStream)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    for _ in Conveyor(torch.device("cuda", 0)).deliver("ab", Ready):
+        log.append("use")
+    first, second = ([f"wait after prepare {item}", f"record {item}", "use"] for item in "ab")
+    assert log == ["prepare a", "prepare b", *first, *second, "join"]
+
+
+@pytest.mark.parametrize("options", [{"padding": False}, {"packed": True}, {"return_length": True}])
+def test_every_tensor_of_a_batch_is_marked_for_the_users_stream(dna, options):
+    finisher = Finisher(dna, None, options, torch.device("cpu"), None)
+    encoded = finisher.encode(pack(NUMBERED[:3]))
+    marked = {tensor.untyped_storage().data_ptr() for tensor in encoded.tensors()}
+    leaves = [leaf for leaf in tree_leaves(dict(finisher.finish(encoded, 0))) if torch.is_tensor(leaf)]
+    assert marked == {leaf.untyped_storage().data_ptr() for leaf in leaves}
+
+
 def test_resident_genome_must_fit(dna, genome, monkeypatch):
     monkeypatch.setattr("gputok.data.resident._available_bytes", lambda device: 1000)
     with pytest.raises(MemoryError, match=r"genome\.fa does not fit on cpu.*resident=False"):
@@ -212,89 +220,6 @@ def test_rank_comes_from_torchrun(dna, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert numbers(Loader(NUMBERED[:4], dna, batch_size=2)) == [[2, 3]]
     assert numbers(Loader(NUMBERED[:4], dna, batch_size=2, world_size=1)) == [[0, 1], [2, 3]]
-
-
-@pytest.mark.parametrize(
-    "size", [{"batch_size": 6}, {"max_tokens": 250}, {"max_tokens": 250, "packed": True}]
-)
-@pytest.mark.parametrize("kind", ["windows", "records", "stream"])
-def test_resuming_at_every_step(dna, genome, write, size, kind):
-    dataset = {
-        "windows": Windows(genome, 60, stride=200, **AUGMENTED),
-        "records": Records(write("a.txt", b"\n".join(TEXTS)), crop=30, random_crop=True),
-        "stream": Stream(),
-    }[kind]
-
-    def make(**settings):
-        return Loader(
-            dataset, dna, objective=MaskedLM(), shuffle=True, seed=5, rank=1, world_size=2, **size, **settings
-        )
-
-    unbroken = make(num_workers=2)
-    unbroken.set_epoch(3)
-    states = [unbroken.state_dict()]
-    batches = []
-    for batch in unbroken:
-        batches += plain([batch])
-        states.append(json.loads(json.dumps(unbroken.state_dict())))
-    for done, state in enumerate(states):
-        resumed = make(resident=kind == "windows")
-        resumed.load_state_dict(state)
-        assert resumed.state_dict() == state
-        resumed.set_epoch(3)
-        assert plain(resumed) == batches[done:]
-    assert plain(resumed) == batches
-    resumed.load_state_dict(states[1])
-    resumed.set_epoch(4)
-    unbroken.set_epoch(4)
-    assert plain(resumed) == plain(unbroken) != batches
-
-
-def test_resuming_does_not_read_what_it_skips(dna):
-    read = []
-    dataset = Computed(lambda index: read.append(index) or NUMBERED[index])
-    loader = Loader(dataset, dna, batch_size=5, shuffle=True)
-    order = numbers(loader)
-    read.clear()
-    loader.load_state_dict(loader.state_dict() | {"batches_done": 7})
-    assert flat(numbers(loader)) == read == flat(order[7:])
-
-
-def test_a_state_of_format_1_still_resumes(dna, write):
-    saved = json.loads(Path(__file__).with_name("loader_state_1.json").read_text())
-    path = write("a.fa", ">a\n" + "ACGGTCATTAGCAGTACCGATGCAATCGTTGACA" * 3)
-    loader = Loader(Windows(path, 6, **AUGMENTED), dna, batch_size=3, shuffle=True, seed=7)
-    loader.load_state_dict(saved["state"])
-    assert [dna.batch_decode(batch.input_ids[:, 1:-1]) for batch in loader] == saved["remaining"]
-
-
-def test_a_state_from_elsewhere_is_refused(dna, genome, write):
-    def loader(dataset, **settings):
-        return Loader(dataset, dna, **{"batch_size": 4} | settings)
-
-    windows = Windows(genome, 64)
-    state = loader(windows).state_dict()
-    loader(Windows(write("moved.fa", genome.read_bytes()), 64)).load_state_dict(state)
-    same_shape = write("other.fa", genome.read_bytes().replace(b"G", b"C"))
-    for other, message in [
-        (loader(Windows(genome, 32)), r"another dataset than .*genome\.fa.* 101 samples"),
-        (loader(Windows(same_shape, 64)), r"another dataset than .*other\.fa"),
-        (loader(Windows(genome, 64, max_shift=1)), "another dataset"),
-        (loader(windows, seed=1), "seed=0, and this loader has seed=1"),
-        (loader(windows, batch_size=5), "batch_size=4"),
-        (loader(windows, rank=0, world_size=2), "world_size=1"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            other.load_state_dict(state)
-    with pytest.raises(ValueError, match="another dataset"):
-        loader(TEXTS).load_state_dict(loader(TEXTS[::-1]).state_dict())
-    for broken, message in [
-        (state | {"format": 2}, "format 2"),
-        ({}, "not the state"),
-        ({"format": 1}, "lacks"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            loader(windows).load_state_dict(broken)
 
 
 @pytest.mark.parametrize(
