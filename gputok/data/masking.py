@@ -53,7 +53,7 @@ def mask_by_gap(
     ids: Tensor, recipe: Recipe, classes: TokenClasses, mask_id: int, generator: Generator | None
 ) -> Tensor:
     """Draws only the gaps between chosen tokens, which on a CPU is several times as fast."""
-    # NumPy's generator is several times as fast as torch's, whose draws would be half of all the work here.
+    # NumPy's generator is several times as fast as torch's, and drawing is the largest cost here.
     rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device="cpu")))
     positions, spared, swapped = map(torch.from_numpy, _choose(ids.numel(), recipe, rng))
     picks = torch.from_numpy(rng.integers(len(classes.wanted_ids), size=len(swapped)))
@@ -88,16 +88,20 @@ def _draw_events(count: int, rate: float, rng: np.random.Generator) -> Integers:
     if rate < _RAREST or rate == 1:
         return np.arange(count * int(rate))
     # With four standard deviations to spare, one round is nearly always enough.
-    size = int(count * rate + 4 * math.sqrt(count * rate)) + 1
+    size = int(count * rate + 4 * math.sqrt(count * rate))
     rounds, last = [], -1
     while last < count:
-        # The logarithm of a uniform number, scaled and rounded up, is a geometric one.
-        logs = np.log(1 - rng.random(size, np.float32))
-        logs *= 1 / math.log1p(-rate)
-        gaps = logs.astype(np.int64)
-        gaps += 1
+        # Two uniform numbers in (0, 1] from each 64 bits, in two thirds of the time that `rng.random` takes.
+        values = rng.bit_generator.random_raw(size // 2 + 1).view(np.uint32).astype(np.float32)
+        values += 0.5
+        values *= 2.0**-32
+        # Their logarithms, scaled and rounded up, are geometric.
+        np.log(values, out=values)
+        values *= 1 / math.log1p(-rate)
+        values += 1
+        gaps = values.astype(np.int64)
         gaps[0] += last
-        rounds.append(torch.from_numpy(gaps).cumsum_(0).numpy())
+        rounds.append(gaps.cumsum(out=gaps))
         last = int(gaps[-1])
     positions = rounds[0] if len(rounds) == 1 else np.concatenate(rounds)
     return positions[: positions.searchsorted(count)]

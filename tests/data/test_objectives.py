@@ -98,6 +98,12 @@ def test_input_is_kept_and_generator_decides(either_way, dna, dtype):
     assert first.input_ids.tolist() == again.input_ids.tolist() != other.input_ids.tolist()
 
 
+@pytest.mark.parametrize("probability", [1e-30, 1e-14, 0.001, 0.999])
+def test_extreme_probabilities(either_way, dna, probability):
+    batch = MaskedLM(probability, mask=1, random=0)(dna("A" * 200_000), dna, seeded())
+    assert (batch.input_ids == dna.mask_token_id).float().mean() == pytest.approx(probability, abs=3e-4)
+
+
 def test_nothing_to_choose(either_way, dna):
     assert (MaskedLM(0, span=2)(dna("ACGT"), dna).labels == X).all()
     assert (

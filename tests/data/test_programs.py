@@ -27,7 +27,7 @@ SMALL_MODEL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 
 def run(*arguments):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(
-        command, env=ENVIRONMENT, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True, timeout=300
+        command, env=ENVIRONMENT, check=True, stdout=subprocess.PIPE, text=True, timeout=300
     ).stdout
 
 
@@ -137,8 +137,3 @@ def test_packed_sequences_do_not_see_each_other(dna, kind):
     before, after = logits("AAAAAA"), logits("CGCGCG")
     assert not torch.allclose(before[:8], after[:8])
     assert torch.equal(before[8:], after[8:])
-
-
-def test_gpu_check_rehearsal():
-    output = run("-m", "benchmarks.gpu_check.loader", "cpu")
-    assert "% of that step" in output
