@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -26,12 +27,15 @@ class AddedTables(NamedTuple):
 
 def _straddling(tokens: Iterable[str], others: Collection[str], nested: bool) -> set[str]:
     """The tokens inside which another can start and run past the end or, if `nested`, also stop."""
-    prefixes = {other[:end] for other in others for end in range(1, len(other))}
+    ordered = [*sorted(others), ""]
+    sizes = set(map(len, others)) if nested else ()
     firsts = {other[0] for other in others}
 
     def starts_at(token: str, start: int) -> bool:
-        ends = range(start + 1, len(token) + 1) if nested else ()
-        return token[start:] in prefixes or any(token[start:end] in others for end in ends)
+        rest = token[start:]
+        # Whatever continues a text sorts right after it.
+        runs_past = ordered[bisect_right(ordered, rest, hi=len(others))].startswith(rest)
+        return runs_past or any(rest[:size] in others for size in sizes)
 
     return {
         token

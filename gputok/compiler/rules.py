@@ -31,6 +31,7 @@ from gputok.definition.types import (
 
 WORD = CharacterSet(named="word")
 Span = tuple[int, int]
+_MOST_GROWTH = 1024
 
 
 class Text(NamedTuple):
@@ -57,6 +58,7 @@ def read_utf8(data: bytes) -> Text:
 
 
 def normalize(text: Text, steps: tuple[NormalizerStep, ...]) -> Text:
+    longest = _MOST_GROWTH * len(text.characters)
     for step in steps:
         if isinstance(step, Strip):
             start = _skip_spaces(text.characters, 0, 1) if step.left else 0
@@ -64,6 +66,8 @@ def normalize(text: Text, steps: tuple[NormalizerStep, ...]) -> Text:
             text = text.cut(start, stop)
         else:
             forms = _forms(text.characters, step)
+            if sum(map(len, forms)) > longest:
+                raise unsupported(f"a normalizer that makes a text over {_MOST_GROWTH:,} times as long")
             text = Text("".join(forms), [s for form, s in zip(forms, text.spans, strict=True) for _ in form])
     return text
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
 
+from gputok.compiler.unicode import points_of
 from gputok.definition.fields import unsupported
 from gputok.kernels.tables import Int32s, Int64s
 
@@ -16,31 +16,36 @@ _MOST_NODES = 2**24
 
 def build_trie(*forests: Mapping[str, int]) -> Int32s:
     """One trie for each mapping, rooted at nodes 0, 1 and so on. A key's code points are its steps."""
-    numbers: list[int] = []
-    rows: list[tuple[int, int, int, int]] = []
-    size = len(forests)
-    # Breadth first, so that the nodes which every walk visits lie together.
-    pending = deque((root, 0, sorted(forest.items())) for root, forest in enumerate(forests))
-    while pending:
-        node, depth, items = pending.popleft()
-        value = items.pop(0)[1] if items and len(items[0][0]) == depth else -1
-        numbers.append(node)
-        if not items:
-            rows.append((*_EMPTY[:3], value))
-            continue
-        low, high = ord(items[0][0][depth]), ord(items[-1][0][depth])
-        base = size - low
-        rows.append((base, low, high, value))
-        size += high - low + 1
+    sorted_keys = [sorted(forest) for forest in forests]
+    points = points_of("".join(map("".join, sorted_keys)))
+    lengths = np.array([len(key) for keys in sorted_keys for key in keys], np.int64)
+    values = np.array(
+        [forest[key] for forest, keys in zip(forests, sorted_keys, strict=True) for key in keys]
+    )
+    # For each key that goes on: where its next step is in `points`, where it ends, and its node in the level.
+    ends = lengths.cumsum()
+    at, nodes = ends - lengths, np.repeat(np.arange(len(forests)), list(map(len, forests)))
+    # A level at a time, so that the nodes which every walk visits lie together.
+    levels, size, width = [], 0, len(forests)
+    while width:
+        size += width
         if size > _MOST_NODES:
             raise unsupported(f"a vocabulary whose trie needs more than {_MOST_NODES:,} nodes")
-        children: dict[str, list[tuple[str, int]]] = {}
-        for item in items:
-            children.setdefault(item[0][depth], []).append(item)
-        pending.extend((base + ord(step), depth + 1, group) for step, group in children.items())
-    trie = np.tile(np.array(_EMPTY, np.int32), (size, 1))
-    trie[numbers] = rows
-    return trie
+        level = np.full((width, 4), _EMPTY, np.int32)
+        levels.append(level)
+        if (ended := at == ends).any():
+            level[nodes[ended], 3] = values[ended]
+            at, ends, nodes, values = at[~ended], ends[~ended], nodes[~ended], values[~ended]
+        if not len(at):
+            break
+        # Sorted keys leave a node side by side, from its lowest step to its highest.
+        steps, borders = points[at], np.flatnonzero(nodes[1:] != nodes[:-1])
+        firsts, lasts = np.append(0, borders + 1), np.append(borders, -1)
+        lows, highs = steps[firsts], steps[lasts]
+        stops = np.cumsum(highs - lows + 1)
+        level[nodes[firsts], :3] = np.column_stack([size + stops - 1 - highs, lows, highs])
+        at, nodes, width = at + 1, level[nodes, 0] + steps - size, int(stops[-1])
+    return np.concatenate(levels)
 
 
 def build_jumps(trie: Int32s, bits: int, depth: int) -> Int64s:

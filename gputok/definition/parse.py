@@ -9,6 +9,9 @@ from gputok.definition.pre_tokenizers import parse_pre_tokenizer
 from gputok.definition.types import AddedToken, Decoder, Definition, Model
 
 _LONGEST_TOKEN = 4096
+# In all tokens together. Loading takes time and memory in proportion.
+_MOST_VOCABULARY_CHARACTERS = 2**25
+_MOST_ADDED_CHARACTERS = 2**22
 
 
 def parse_definition(document: object) -> Definition:
@@ -73,6 +76,8 @@ def _vocab(node: Node) -> dict[str, int]:
     for token, number in vocab.items():
         if type(number) is not int or not 0 <= number <= LARGEST_ID or len(token) > _LONGEST_TOKEN:
             checked_id(number, f"the id of {_short(token)!a:.60}")
+    if sum(map(len, vocab)) > _MOST_VOCABULARY_CHARACTERS:
+        raise unsupported(f"a vocabulary of over {_MOST_VOCABULARY_CHARACTERS:,} characters in all")
     require_text("".join(vocab), "the vocabulary")
     return vocab
 
@@ -120,6 +125,8 @@ def _added_tokens(entries: list[object], vocab: dict[str, int]) -> tuple[AddedTo
         )
         special = special or bool(earlier and earlier.special)
         tokens[content] = AddedToken(content, number, single_word, lstrip, rstrip, normalized, special)
+    if sum(map(len, tokens)) > _MOST_ADDED_CHARACTERS:
+        raise unsupported(f"added tokens of over {_MOST_ADDED_CHARACTERS:,} characters in all")
     if len({token.id for token in tokens.values()}) < len(tokens):
         raise unsupported("two added tokens that share one id")
     return tuple(tokens.values())

@@ -17,6 +17,7 @@ _ESCAPED = r"\\[nrt\\.^$|?*+()\[\]{}\-/ #]"
 _LITERAL = rf"(?:[^\\.^$|?*+()\[\]{{}}]|{_ESCAPED})"
 _MEMBER = rf"(?:[^\\\[\]^&\-]|{_ESCAPED})"
 _LONGEST_RUN = 1000
+_LONGEST_REGEX = 4096
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ def parse_pattern(node: Node) -> CharacterSet | Run | str:
     regex = regex_of(node)
     if regex is None:
         literal = field(node["pattern"], "String", str)
+    elif len(regex) > _LONGEST_REGEX:
+        raise unsupported(f"{node['type']} on a regular expression of over {_LONGEST_REGEX:,} characters")
     elif re.fullmatch(f"{_LITERAL}*", regex):
         literal = _unescape(regex)
     elif characters := _character_set(regex):

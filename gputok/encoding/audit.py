@@ -13,7 +13,7 @@ from gputok.compiler import unicode
 from gputok.compiler.unicode import Bools
 from gputok.definition.patterns import SPACE
 from gputok.definition.types import Definition
-from gputok.encoding.host import Host
+from gputok.encoding.host import FlatTokens, Host
 from gputok.kernels import tables as t
 from gputok.kernels.native.backend import NativeTokens
 from gputok.kernels.tables import Int64s, Tables
@@ -21,6 +21,8 @@ from gputok.kernels.tables import Int64s, Tables
 FAULTS = t.UNKNOWN | t.LOST
 # Texts are examined together up to this many bytes, which bounds the memory and the calls.
 _GROUP_BYTES = 2**18
+# Room for the longest token, in which the end of a piece may have spoiled the answer.
+_LOOKAHEAD_BYTES = 2**14
 _SAME_BASE = {"U": "T", "T": "U", "u": "t", "t": "u"}
 
 
@@ -51,6 +53,18 @@ def _spanned(size: int, spans: Int64s) -> Bools:
     return covered[:size]
 
 
+def _place_to_resume(piece: bytes, tokens: FlatTokens) -> int:
+    """Where a word starts, or else a token, or else a character."""
+    assert tokens.offsets is not None
+    spans = tokens.offsets.numpy()
+    starts = spans[1:, 0]
+    is_near = (starts > _GROUP_BYTES // 2) & (starts <= _GROUP_BYTES)
+    for places in (starts[is_near & (starts > spans[:-1, 1])], starts[is_near]):
+        if len(places):
+            return int(places[-1])
+    return next((at for at in range(_GROUP_BYTES, _GROUP_BYTES + 3) if piece[at] >> 6 != 2), _GROUP_BYTES + 3)
+
+
 class Auditor:
     def __init__(self, definition: Definition, tables: Tables, host: Host) -> None:
         self._tables, self._host = tables, host
@@ -63,7 +77,13 @@ class Auditor:
         rows = tokens.raising(flags)
         groups = np.cumsum(tokens.sizes()[rows]) // _GROUP_BYTES
         for group in np.split(rows, np.flatnonzero(np.diff(groups)) + 1) if len(rows) else ():
-            yield self._examine(group, tuple(tokens.core.text_bytes(row) for row in group.tolist()))
+            texts = tuple(tokens.core.text_bytes(row) for row in group.tolist())
+            # Only the first of a group can be this long.
+            if len(texts[0]) > 2 * _GROUP_BYTES:
+                yield from self._examine_in_pieces(group[:1], texts[0])
+                group, texts = group[1:], texts[1:]
+            if texts:
+                yield self._examine(group, texts, self._host.flat_tokens(texts, offsets=True))
 
     def audit(self, tokens: NativeTokens, in_characters: Bools) -> Audit:
         """`in_characters` says for each text whether its positions count characters or bytes."""
@@ -78,8 +98,19 @@ class Auditor:
                 audit.first.setdefault(chr(point), (row, int(positions[at])))
         return audit
 
-    def _examine(self, rows: Int64s, texts: tuple[bytes, ...]) -> Faults:
-        counts, ids, offsets = self._host.flat_tokens(texts, offsets=True)
+    def _examine_in_pieces(self, row: Int64s, text: bytes) -> Iterator[Faults]:
+        """Examining takes over a hundred bytes for each byte, which a whole chromosome cannot have."""
+        begin = characters = 0
+        while piece := text[begin : begin + _GROUP_BYTES + _LOOKAHEAD_BYTES]:
+            tokens = self._host.flat_tokens((piece,), offsets=True)
+            size = len(piece) if begin + len(piece) == len(text) else _place_to_resume(piece, tokens)
+            found = self._examine(row, (piece,), tokens)
+            rows, in_bytes, in_characters, *rest = (column[found.byte_positions < size] for column in found)
+            yield Faults(rows, in_bytes + begin, in_characters + characters, *rest)
+            begin, characters = begin + size, characters + len(piece[:size].decode(errors="surrogateescape"))
+
+    def _examine(self, rows: Int64s, texts: tuple[bytes, ...], tokens: FlatTokens) -> Faults:
+        counts, ids, offsets = tokens
         assert offsets is not None
         # A line feed between texts keeps one's broken last character from joining the next one's first.
         data = b"\n".join(texts)

@@ -21,7 +21,7 @@ from gputok.encoding.host import Host, HostSource
 from gputok.encoding.offsets import OffsetFinder
 from gputok.encoding.options import Request, resolve
 from gputok.encoding.outputs import NoTokens, as_numpy, assemble, converted
-from gputok.encoding.planning import plan_layout, require_host_memory, row_lengths
+from gputok.encoding.planning import plan_layout, require_room_on_host, row_lengths
 from gputok.errors import UnsupportedTokenizerError
 from gputok.kernels import tables as t
 from gputok.kernels.contract import DeviceBackend, Layout, Spans, Tokens
@@ -134,8 +134,7 @@ class Encoder:
             tokens = route.from_host(source, watch, request.offsets, request.is_pair)
         layout = plan_layout(request, tokens, count)
         if route is None or route.device == CPU:
-            outputs = 1 + request.mask + len(request.extras)
-            require_host_memory(layout, outputs * request.ids.dtype.itemsize + 16 * request.offsets)
+            require_room_on_host(request, layout)
         return tokens, layout
 
     def _find_offsets(self, tokens: Tokens, layout: Layout, ids: Tensor, texts: tuple[Any, ...]) -> Tensor:

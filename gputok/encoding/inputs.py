@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gputok.encoding.sizes import require_mostly_filled
 from gputok.kernels.contract import Spans
 from gputok.kernels.device import upload
 from gputok.kernels.native.backend import NUMPY_TYPES
@@ -73,6 +74,8 @@ def to_bytes(texts: Texts) -> tuple[Tensor, Tensor]:
     ]
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     width = int(lengths.max(initial=0))
+    advice = "batch texts of like length, or pass them to the tokenizer itself with packed=True"
+    require_mostly_filled(len(rows), width, int(lengths.sum()), advice)
     data = np.frombuffer(bytearray().join([row.ljust(width, b"\0") for row in rows]), np.uint8)
     return torch.from_numpy(data.reshape(len(rows), width)), torch.from_numpy(lengths)
 

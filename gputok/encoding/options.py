@@ -209,7 +209,8 @@ def resolve(options: dict[str, Any], is_pair: bool, source: Source, definition: 
     multiple = _count(options, "pad_to_multiple_of", 1) or 1
     width, budget = 0, UNLIMITED
     if strategy or shape == "max_length":
-        max_length = source.model_max_length if max_length is None else max_length
+        if max_length is None and source.model_max_length is not None:
+            max_length = min(source.model_max_length, _LONGEST_ROW)
         if max_length is None:
             needs = "truncation" if strategy else "padding='max_length'"
             raise ValueError(

@@ -43,6 +43,8 @@ def place_plain(tokens: Tokens, layout: Layout, kind: int, dtype: torch.dtype = 
 def assemble(
     request: Request, tokens: Tokens, layout: Layout, find_offsets: Callable[[Tensor], Tensor]
 ) -> Batch:
+    if layout.width >= 2**31 and request.shape == "packed":
+        raise ValueError("a packed batch must hold fewer than 2**31 tokens, as cu_seq_lens_q is int32")
     ids, mask = tokens.place(layout, request.ids, request.mask)
     batch = Batch(input_ids=ids)
     if mask is not None:
@@ -62,8 +64,6 @@ def assemble(
             {name: list(flat[0].split_with_sizes(lengths.tolist())) for name, flat in batch.items()}
         )
     elif request.shape == "packed":
-        if layout.width >= 2**31:
-            raise ValueError("a packed batch must hold fewer than 2**31 tokens, as cu_seq_lens_q is int32")
         batch["position_ids"] = place_plain(tokens, layout, c.POSITIONS)
         bounds = upload(np.append(0, layout.plan[:, c.ROW_END]).astype(np.int32), ids.device)
         longest = int(lengths.max(initial=0))

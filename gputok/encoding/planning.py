@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 
 from gputok.encoding.options import Request
+from gputok.encoding.sizes import MANY_CELLS, require_host_memory, require_mostly_filled
 from gputok.kernels import contract as c
 from gputok.kernels.contract import Layout, Tokens
 from gputok.kernels.tables import Int64s
-
-# Outputs below this many cells are never questioned.
-_MANY_CELLS = 2**28
-_LEAST_FILL = 0.1
 
 
 def plan_layout(request: Request, tokens: Tokens, texts: int) -> Layout:
@@ -37,9 +32,10 @@ def plan_layout(request: Request, tokens: Tokens, texts: int) -> Layout:
             fewest, most = min(fewest, request.budget), request.budget
         width = _width(request, request.fixed + fewest, request.fixed + most)
     packed = request.shape in ("ragged", "packed")
-    if not packed and request.shape == "longest" and rows * width > _MANY_CELLS:
+    if not packed and request.shape == "longest" and rows * width > MANY_CELLS:
         used = plan[-1, c.ROW_END] if plan is not None else np.minimum(tokens.counts(), width).sum()
-        _require_mostly_tokens(rows, width, int(used) + rows * request.fixed)
+        advice = "pass packed=True or truncation, or use Loader's max_tokens"
+        require_mostly_filled(rows, width, int(used) + rows * request.fixed, advice)
     sizes = (len(template.before), len(template.between), len(template.after))
     return Layout(
         rows, width, request.budget, request.keep_tail, request.pad_left and not packed, *sizes, plan, packed
@@ -52,24 +48,15 @@ def row_lengths(plan: Int64s) -> Int64s:
     return lengths
 
 
-def require_host_memory(layout: Layout, bytes_per_cell: int) -> None:
-    """The system would grant the memory, and then kill the process for touching it."""
+def require_room_on_host(request: Request, layout: Layout) -> None:
     cells = layout.width if layout.packed else layout.rows * layout.width
-    if cells <= _MANY_CELLS:
-        return
-    if cells * bytes_per_cell > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-        raise ValueError(
-            f"this batch would take {cells * bytes_per_cell / 2**30:,.0f} GiB, more than the machine has; "
+    if cells > MANY_CELLS:
+        outputs = 1 + request.mask + len(request.extras)
+        positions_and_offsets = 8 * (request.shape == "packed") + 16 * request.offsets
+        require_host_memory(
+            cells * (outputs * request.ids.dtype.itemsize + positions_and_offsets),
             "pass fewer texts, a smaller max_length, a narrower dtype or packed=True, or use Loader's "
-            "max_tokens"
-        )
-
-
-def _require_mostly_tokens(rows: int, width: int, used: int) -> None:
-    if used < _LEAST_FILL * rows * width:
-        raise ValueError(
-            f"padding {rows:,} rows to the longest, of {width:,} tokens, would make {rows * width:,} cells, "
-            "nearly all of them padding; pass packed=True or truncation, or use Loader's max_tokens"
+            "max_tokens",
         )
 
 
@@ -113,6 +100,9 @@ def _single_plan(request: Request, counts: Int64s) -> Int64s:
     if request.overflow:
         step = request.budget - request.stride
         windows = 1 - np.minimum(request.budget - counts, 0) // step
+        # Each further window takes a full row, and its line of the plan is held about twice.
+        row_bytes = request.budget * request.ids.dtype.itemsize + 16 * c.PLAN_COLUMNS
+        require_host_memory(int((windows - 1).sum()) * row_bytes, "pass fewer texts or a smaller stride")
         texts, counts = np.repeat(texts, windows), np.repeat(counts, windows)
         passed = (np.arange(len(texts)) - np.repeat(np.cumsum(windows) - windows, windows)) * step
     plan = np.zeros((len(texts), c.PLAN_COLUMNS), np.int64)
