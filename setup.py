@@ -1,4 +1,4 @@
-"""Builds the C extension, and installs `kernels/` as `gputok.kernels`.
+"""Builds the C extensions, and installs `kernels/` as `gputok.kernels`.
 
 `kernels/` has no `__init__.py`: with one, it would shadow the `kernels` package that transformers imports.
 """
@@ -7,7 +7,19 @@ from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 
-NATIVE = Path("kernels/native")
+
+def extension(name: str, folder: str) -> Extension:
+    """All the C in a folder, built once for every CPython from 3.11."""
+    return Extension(
+        name,
+        sources=sorted(map(str, Path(folder).glob("*.c"))),
+        depends=sorted(map(str, Path(folder).glob("*.h"))),
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        extra_compile_args=["-O3", "-std=gnu11", "-fvisibility=hidden", "-pthread"],
+        extra_link_args=["-pthread"],
+        py_limited_api=True,
+    )
+
 
 setup(
     packages=[
@@ -20,15 +32,8 @@ setup(
     package_data={"": ["py.typed", "*.pyi", "*.json"]},
     include_package_data=False,
     ext_modules=[
-        Extension(
-            "gputok.kernels.native._native",
-            sources=sorted(map(str, NATIVE.glob("*.c"))),
-            depends=sorted(map(str, NATIVE.glob("*.h"))),
-            define_macros=[("Py_LIMITED_API", "0x030B0000")],
-            extra_compile_args=["-O3", "-std=gnu11", "-fvisibility=hidden", "-pthread"],
-            extra_link_args=["-pthread"],
-            py_limited_api=True,
-        )
+        extension("gputok.kernels.native._native", "kernels/native"),
+        extension("gputok.files._scan", "gputok/files"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )
