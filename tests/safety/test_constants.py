@@ -1,0 +1,28 @@
+"""C and Python each state the layout of the tables, and must agree."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+from gputok.kernels import contract, tables
+from gputok.kernels.native import _native
+
+HEADER = (Path(__file__).parents[2] / "kernels" / "native" / "tables.h").read_text()
+
+
+def integers_of(module):
+    return {name: value for name, value in vars(module).items() if name.isupper() and type(value) is int}
+
+
+def test_constants_are_equal():
+    in_python = integers_of(tables) | integers_of(contract)
+    # To C the first is a budget like any other, and only Triton hashes pairs of pieces.
+    del in_python["UNLIMITED"], in_python["PIECE_BITS"]
+    assert integers_of(_native) == in_python
+
+
+def test_arrays_have_the_item_size_that_c_reads():
+    annotations = {"int32_t": "Int32s", "int64_t": "Int64s", "Node": "Int32s", "Piece": "Int32s"}
+    in_c = {name: annotations[kind] for kind, name in re.findall(r"X\((\w+), ([a-z_]+)\)", HEADER)}
+    assert "byte_entries" in in_c
+    assert in_c.items() <= {field.name: field.type for field in fields(tables.Tables)}.items()
