@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -192,7 +191,7 @@ class TritonBackend:
                 *(self._arrays[name] for name in _SCAN_ARRAYS),
                 *(len(tables.range_starts), max(tables.longest_added - 1, 0), tables.stripping_flag),
                 *(tables.shortest_run, tables.run_entry),
-                *np.packbits(ordinary, bitorder="little").view("<i8").tolist(),
+                int(ordinary.argmax()) * 0x0101_0101_0101_0101,
                 watch,
             )
         return self._scan_arguments[watch]

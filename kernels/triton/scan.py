@@ -60,12 +60,13 @@ def all_ordinary(
     end: tl.tensor,
     data_size: tl.tensor,
     misalignment: tl.tensor,
-    low_set: tl.tensor,
-    high_set: tl.tensor,
+    byte_entries: tl.tensor,
+    ordinary_word: tl.tensor,
+    unusual: tl.tensor,
 ) -> tl.tensor:
-    """Whether every byte of every span is in the ASCII set. Reads aligned words of 8 bytes.
+    """Whether no byte of any span has an entry with one of the `unusual` flags. Reads aligned words of 8.
 
-    A word that sticks out of the data is not read, and counts as outside the set.
+    A word that sticks out of the data is not read, and counts as unusual.
     """
     lead = (begin + misalignment) & 7
     origin = begin - lead
@@ -74,20 +75,20 @@ def all_ordinary(
     strays = (size > 0) & ((origin < 0) | (origin + (size + 7) // 8 * 8 > data_size))
     size = tl.where(strays, 0, size)
     word = tl.arange(0, CHECKED_WORDS)[None, :]
-    outside = tl.zeros_like(word + size)
+    raised, ones = tl.zeros_like(word + size), tl.full((), -1, tl.int64).to(tl.uint64)
     done, longest = tl.full((), 0, tl.int32), tl.max(size)
     while done < longest:
         first = done + word * 8
-        loaded = tl.load(words + (first >> 3), first < size, other=0)
-        members = tl.zeros_like(outside)
+        loaded = tl.load(words + (first >> 3), first < size, other=ordinary_word)
+        # Swapping the bytes outside the span for ordinary ones spares the lookups their masks.
+        behind, beyond = tl.maximum(lead - first, 0), tl.maximum(first + 8 - size, 0) & 7
+        inside = (ones << (behind * 8).to(tl.uint64) & ones >> (beyond * 8).to(tl.uint64)).to(tl.int64)
+        loaded = loaded & inside | ~inside & ordinary_word
         for index in tl.static_range(8):
-            half = (loaded >> (index // 4 * 32)).to(tl.int32) >> (index % 4 * 8)
-            bit = (tl.where(half & 64 == 0, low_set, high_set).to(tl.int64) >> (half & 63)).to(tl.int32)
-            members |= (bit & ~(half >> 7) & 1) << index
-        live = (1 << tl.minimum(tl.maximum(size - first, 0), 8)) - 1
-        outside |= ~members & live & (-1 << tl.maximum(lead - first, 0))
+            byte = (loaded >> (index // 4 * 32)).to(tl.int32) >> (index % 4 * 8) & 255
+            raised |= tl.load(byte_entries + byte)
         done += CHECKED_WORDS * 8
-    return ~any_of((outside != 0) | strays)
+    return ~any_of((raised & unusual != 0) | strays)
 
 
 @device_function
@@ -137,8 +138,7 @@ def scan(
     stripping_flag: tl.int64,
     shortest_run: tl.int64,
     run_entry: tl.int64,
-    low_set: tl.int64,  # the bytes that are a symbol whatever is beside them, a bit each
-    high_set: tl.int64,
+    ordinary_word: tl.int64,  # eight times a byte that is a symbol whatever is beside it
     watch: tl.int64,
     least_state: tl.int64,
     data_size: tl.int64,
@@ -198,9 +198,17 @@ def scan(
     steps = tl.max(size + early)
     found = tl.zeros_like(size)
     state = found + least_state.to(tl.int32)
-    if PASSES == COUNT:  # noqa: SIM102 (a constant and a run-time condition cannot share an `if`)
+    if PASSES == COUNT:
+        origin, unusual = start + begin, watch.to(tl.int32) | CONTEXT | SILENT
         if all_ordinary(
-            data, start + begin - early, start + begin + size, data_size, misalignment, low_set, high_set
+            data,
+            origin - early,
+            origin + size,
+            data_size,
+            misalignment,
+            byte_entries,
+            ordinary_word.to(tl.int64),
+            unusual,
         ):
             found, steps = size, tl.zeros_like(steps)
 
