@@ -1,16 +1,18 @@
 """`gputok encode` on one core, start-up aside, against a usual script and against only decompressing.
 
-    python benchmarks/command_line.py                   # speed, on generated files
-    python benchmarks/command_line.py --fastq reads.fq  # the same with real reads, which are repeated
-    python benchmarks/command_line.py --memory          # peak memory; writes about 21 GB of temporary files
+    python -m benchmarks.command_line                   # speed, on generated files
+    python -m benchmarks.command_line --fastq reads.fq  # the same with real reads, which are repeated
+    python -m benchmarks.command_line --memory          # peak memory; writes about 21 GB of temporary files
 
-It exits with status 1 if a target is missed.
+Elapsed time includes the wait for the disk to flush the output, and CPU time does not. TMPDIR chooses the
+disk. It exits with status 1 if a target is missed.
 """
 
 from __future__ import annotations
 
 import argparse
 import gzip
+import json
 import os
 import shutil
 import subprocess
@@ -27,6 +29,7 @@ ROUNDS = 5
 LINE = 60
 READ_LENGTH = 150
 GIGABYTE = 10**9
+CLOCKS = {"elapsed": time.perf_counter, "CPU": time.process_time}
 
 
 def random_bases(shape: tuple[int, ...]) -> np.ndarray:
@@ -85,20 +88,24 @@ def only_decompress(source: Path) -> None:
             pass
 
 
-def best_seconds(contestants: dict[str, Callable[[], None]], scratch: Path) -> dict[str, float]:
-    """Rounds are interleaved. The first also pays for the imports, and so is never the best."""
-    best = dict.fromkeys(contestants, float("inf"))
+def best_seconds(contestants: dict[str, Callable[[], None]], scratch: Path) -> dict[str, np.ndarray]:
+    """By each of `CLOCKS`. Rounds are interleaved, and the first, which imports, is never the best."""
+    best = {name: np.full(len(CLOCKS), np.inf) for name in contestants}
     for _ in range(ROUNDS):
         for name, contestant in contestants.items():
             shutil.rmtree(scratch, ignore_errors=True)
-            started = time.perf_counter()
+            started = np.array([clock() for clock in CLOCKS.values()])
             contestant()
-            best[name] = min(best[name], time.perf_counter() - started)
+            best[name] = np.minimum(best[name], [clock() for clock in CLOCKS.values()] - started)
     return best
 
 
-def verdict(label: str, value: float, target: float, is_met: bool) -> bool:
-    print(f"{label}: {value:.3g} (target {target:g}) {'met' if is_met else 'MISSED'}")
+def by_clock(values: np.ndarray) -> str:
+    return ", ".join(f"{value:.3g} by {clock} time" for clock, value in zip(CLOCKS, values, strict=True))
+
+
+def verdict(label: str, value: str, target: float, is_met: bool) -> bool:
+    print(f"{label}: {value} (target {target:g}) {'met' if is_met else 'MISSED'}")
     return is_met
 
 
@@ -112,7 +119,7 @@ def fasta_speed(folder: Path) -> bool:
     reference.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     reference.save(str(folder / "tokenizer.json"))
     small, large, out = folder / "small.fa", folder / "large.fa", folder / "out"
-    few, many = write_fasta(small, 400, 6000), write_fasta(large, 20_000, 6000)
+    few, many = write_fasta(small, 400, 6000), write_fasta(large, 40_000, 6000)
     usual = partial(usual_script, small, out / "usual.bin", folder / "tokenizer.json")
     usual()
     encode(small, out / "ours.bin")
@@ -122,16 +129,16 @@ def fasta_speed(folder: Path) -> bool:
     ours = {name: partial(encode, large, out / f"x.{name}") for name in ("bin", "parquet", "jsonl")}
     seconds = best_seconds({"usual": usual, **ours}, out)
     rates = {name: (few if name == "usual" else many) / time / 1e6 for name, time in seconds.items()}
-    print(f"FASTA to .bin with Biopython and tokenizers: {rates['usual']:.1f} M bases/s")
+    print(f"FASTA to .bin with Biopython and tokenizers, M bases/s: {by_clock(rates['usual'])}")
     for name in ours:
-        print(f"FASTA to .{name} with gputok: {rates[name]:.0f} M bases/s")
-    ratio = rates["bin"] / rates["usual"]
-    return verdict("FASTA to .bin, times the script's speed", ratio, 50, ratio >= 50)
+        print(f"FASTA to .{name} with gputok, M bases/s: {by_clock(rates[name])}")
+    ratios = rates["bin"] / rates["usual"]
+    return verdict("FASTA to .bin, times the script's speed", by_clock(ratios), 50, ratios.min() >= 50)
 
 
 def fastq_speed(folder: Path, sample: Path | None) -> bool:
     reads = sample.read_bytes() if sample else generated_reads(10_000)
-    repeats = -(-200_000_000 // len(reads))
+    repeats = -(-500_000_000 // len(reads))
     source, out = folder / "reads.fq.gz", folder / "out"
     source.write_bytes(gzip.compress(reads, 6) * repeats)
     contestants = {
@@ -140,12 +147,11 @@ def fastq_speed(folder: Path, sample: Path | None) -> bool:
     }
     seconds = best_seconds(contestants, out)
     bases = sum(map(len, reads.splitlines()[1::4])) * repeats
-    for name, elapsed in seconds.items():
-        print(
-            f"gzipped FASTQ, {name}: {len(reads) * repeats / elapsed / 1e6:.0f} MB/s, {bases / elapsed / 1e6:.0f} M bases/s"
-        )
-    ratio = seconds["decompress"] / seconds["gputok"]
-    return verdict("gzipped FASTQ to .bin, share of decompression's speed", ratio, 0.6, ratio >= 0.6)
+    for name, taken in seconds.items():
+        print(f"gzipped FASTQ, {name}, M bases/s: {by_clock(bases / taken / 1e6)}")
+    ratios = seconds["decompress"] / seconds["gputok"]
+    label = "gzipped FASTQ to .bin, share of decompression's speed"
+    return verdict(label, by_clock(ratios), 0.6, ratios.min() >= 0.6)
 
 
 def peak_memory(label: str, source: Path, output: Path, *options: str) -> bool:
@@ -156,10 +162,12 @@ def peak_memory(label: str, source: Path, output: Path, *options: str) -> bool:
         raise SystemExit("encoding failed")
     shutil.rmtree(output.parent)
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / GIGABYTE
-    return verdict(f"{label}, peak GB", peak, 1, peak < 1)
+    return verdict(f"{label}, peak GB", f"{peak:.2f}", 1, peak < 1)
 
 
 def memory(folder: Path) -> list[bool]:
+    from benchmarks.specimens import dnabert2_like
+
     source, out = folder / "in.fa", folder / "out"
     write_fasta(source, 1, 250_000_000)
     results = [
@@ -168,6 +176,9 @@ def memory(folder: Path) -> list[bool]:
     results.append(
         peak_memory("the same in windows to x.parquet", source, out / "x.parquet", "--window", "8192")
     )
+    bpe = folder / "bpe.json"
+    bpe.write_text(json.dumps(dnabert2_like()))
+    results.append(peak_memory("the same with BPE to x.bin", source, out / "x.bin", "-t", str(bpe)))
     write_fasta(source, 3, 250_000_000, width=0)
     results.append(peak_memory("three of them, unwrapped", source, out / "x.bin", "--shard-size", "1G"))
     write_fasta(source, 10 * GIGABYTE // 6100, 6000)

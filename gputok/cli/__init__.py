@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gputok.cli.arguments import parse_arguments
+from gputok.cli.terminal import say
 
 __all__ = ["main"]
 
@@ -28,8 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:
-        print(f"gputok {arguments.command}: error: {_describe(error)}", file=sys.stderr)
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        say(f"gputok {arguments.command}: error: {_describe(error)}")
         try:
             sys.stdout.flush()
         except OSError:
@@ -45,7 +46,5 @@ def _discard_output() -> None:
 
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    else:
-        message = str(error) or "out of memory"
-    return " ".join(message.splitlines())
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or "out of memory"

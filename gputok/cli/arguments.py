@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gputok import __version__
+from gputok.cli.terminal import say
 
 _INPUT = (
     "FASTA, FASTQ or one sequence a line; plain, gzip, bgzip, bzip2, xz or zstd; a folder; or - for stdin"
@@ -19,7 +20,8 @@ _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see `{self.prog} --help`)\n")
+        say(f"{self.prog}: error: {message} (see `{self.prog} --help`)")
+        self.exit(2)
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -51,10 +53,20 @@ def _declare_encode(parser: argparse.ArgumentParser) -> None:
         "--strict", action="store_true", help="stop at the first unknown or dropped character"
     )
     add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", help="a folder of shards, or one .bin, .parquet or .jsonl file (default: stdout)")
+    add(
+        "-o",
+        "--output",
+        type=_path,
+        help="a folder of shards, or one .bin, .parquet or .jsonl file (default: stdout)",
+    )
     add("--format", choices=["megatron", "parquet", "jsonl"], help="for a folder (default: megatron)")
     add(
         "--shard-size", type=_size, default="256M", metavar="SIZE", help="input bytes a shard (default: 256M)"
+    )
+    add(
+        "--dtype",
+        choices=["uint8", "uint16", "int32", "int64"],
+        help="of the stored ids (default: the narrowest that holds them)",
     )
     add("-f", "--force", action="store_true", help="replace existing output")
     add("-q", "--quiet", action="store_true", help="no progress bar and no summary")
@@ -76,16 +88,20 @@ def _declare_encode(parser: argparse.ArgumentParser) -> None:
         metavar="ADDRESS",
         help="run on Ray (default: RAY_ADDRESS, or else locally)",
     )
-    add("--device", default="cpu", help="cpu (the default) or cuda")
+    add("--device", type=_device, default="cpu", help="cpu (the default), cuda or cuda:N")
 
 
 def _declare_decode(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "inputs", nargs="*", metavar="INPUT", help="output of encode, or - for stdin (the default)"
+        "inputs",
+        nargs="*",
+        type=_path,
+        metavar="INPUT",
+        help="output of encode, or - for stdin (the default)",
     )
     _declare_tokenizer(parser, required=False, help=f"{_TOKENIZER} (default: the one in the manifest)")
     parser.add_argument(
-        "-o", "--output", help="a FASTA file, compressed if its name says so (default: stdout)"
+        "-o", "--output", type=_path, help="a FASTA file, compressed if its name says so (default: stdout)"
     )
     parser.add_argument("-f", "--force", action="store_true", help="replace existing output")
 
@@ -99,7 +115,7 @@ def _declare_inspect(parser: argparse.ArgumentParser) -> None:
 def _declare_demo(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", nargs="?", metavar="INPUT", help="a sequence file (default: generated DNA)")
     _declare_tokenizer(parser, required=False, help=f"{_TOKENIZER} (default: the preset that fits)")
-    parser.add_argument("--device", help="cpu or cuda (default: a GPU if there is one)")
+    parser.add_argument("--device", type=_device, help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
 def _declare_tokenizer(parser: argparse.ArgumentParser, required: bool, help: str) -> argparse._ArgumentGroup:
@@ -118,6 +134,19 @@ def _declare_tokenizer(parser: argparse.ArgumentParser, required: bool, help: st
     add("--split-every", type=_count, metavar="N", help="read as if a space stood after every N characters")
     add("--split-stride", type=_count, metavar="N", help="start those pieces N characters apart")
     return group
+
+
+def _path(text: str) -> str:
+    # Python would take it for the working directory, but it is usually a shell variable that was not set.
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return text
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", text):
+        raise argparse.ArgumentTypeError(f"expected cpu, cuda or cuda:N, not {text!r}")
+    return text
 
 
 def _count(text: str) -> int:

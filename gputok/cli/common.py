@@ -1,4 +1,4 @@
-"""What the commands share: loading the tokenizer, finding the input, and talking on standard error."""
+"""What the commands share: loading the tokenizer, finding the input, and showing progress."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from gputok.cli.terminal import plural, say
 from gputok.corpus.manifest import TokenizerEntry
 from gputok.corpus.plan import stored_size
 from gputok.files import find_inputs
@@ -60,19 +61,3 @@ def progress(files: Sequence[str], hidden: bool = False) -> Iterator[Callable[[i
     total = None if None in sizes else sum(filter(None, sizes))
     with tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=hidden or None) as bar:
         yield bar.update
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def rate(count: int, seconds: float) -> str:
-    """Characters a second, as in `1.23 G characters/s`."""
-    from tqdm import tqdm
-
-    number = tqdm.format_sizeof(count / seconds)
-    return f"{number[:-1]} {number[-1]} characters/s" if number[-1].isalpha() else f"{number} characters/s"

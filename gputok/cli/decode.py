@@ -6,56 +6,74 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gputok.cli.common import given_settings, load_tokenizer, or_standard_input
+from gputok.cli.terminal import defused
 from gputok.corpus.decoding import Decoder
 from gputok.corpus.formats import FORMAT_OF_SUFFIX, FORMATS, files_beside
-from gputok.corpus.manifest import find_manifest, open_corpus
+from gputok.corpus.manifest import TokenizerEntry, find_manifest, open_corpus
 from gputok.corpus.options import Options, template_ends
 from gputok.corpus.staging import staged
 from gputok.files.text import STANDARD_INPUT, label_of
+from gputok.tokenizer import Tokenizer
 
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
+
+
+class _Source(NamedTuple):
+    tok: Tokenizer
+    options: Options
+    # The files of each shard.
+    shards: list[list[Path]]
 
 
 def run(arguments: Namespace) -> None:
     # Every input is opened and checked before anything is written.
     sources = [_open(name, arguments) for name in or_standard_input(arguments.inputs)]
-    with _destination(arguments.output, arguments.force) as file:
-        for source in sources:
-            for text in source:
-                file.write(text.encode(errors="backslashreplace"))
+    is_watched = arguments.output in (None, "-") and sys.stdout.isatty()
+    inputs = [file for source in sources for files in source.shards for file in files]
+    with _destination(arguments.output, arguments.force, inputs) as file:
+        for text in chain.from_iterable(map(_decode, sources)):
+            file.write((defused(text) if is_watched else text).encode(errors="backslashreplace"))
 
 
-def _open(name: str, arguments: Namespace) -> Iterator[str]:
+def _open(name: str, arguments: Namespace) -> _Source:
     path = Path(name)
-    settings = given_settings(arguments)
     if name != STANDARD_INPUT and (path.is_dir() or find_manifest(path)):
         corpus = open_corpus(path)
-        made, options, shards = corpus.manifest.tokenizer, corpus.manifest.options, corpus.shards
-        # Another name for the tokenizer needs the same settings, but has its own revisions.
-        recorded = {key: value for key, value in made.settings.items() if key != "revision"}
-        recorded = recorded if arguments.tokenizer else made.settings
-        tok, _ = load_tokenizer(arguments.tokenizer or made.name, recorded | settings)
-        if arguments.tokenizer and tok._fingerprint != made.fingerprint:
-            # It may have been saved with those settings already in it.
-            tok, _ = load_tokenizer(arguments.tokenizer, settings)
+        tok = _recorded_tokenizer(corpus.manifest.tokenizer, arguments)
         corpus.manifest.check_tokenizer(tok, path)
-    else:
-        if name != STANDARD_INPUT:
-            path.stat()
-        if arguments.tokenizer is None:
-            raise ValueError(f"{label_of(name)} has no manifest, so name its tokenizer with -t")
-        tok, _ = load_tokenizer(arguments.tokenizer, settings)
-        path = path.with_suffix(".bin") if path.suffix == ".idx" else path
-        options = Options(format=FORMAT_OF_SUFFIX.get(path.suffix.lower(), "jsonl"))
-        shards = [files_beside(path, options.format)]
-    return _decode(Decoder(tok, *template_ends(tok, options)), options, shards)
+        return _Source(tok, corpus.manifest.options, corpus.shards)
+    if name != STANDARD_INPUT:
+        path.stat()
+    if arguments.tokenizer is None:
+        raise ValueError(f"{label_of(name)} has no manifest, so name its tokenizer with -t")
+    tok, _ = load_tokenizer(arguments.tokenizer, given_settings(arguments))
+    path = path.with_suffix(".bin") if path.suffix == ".idx" else path
+    options = Options(format=FORMAT_OF_SUFFIX.get(path.suffix.lower(), "jsonl"))
+    return _Source(tok, options, [files_beside(path, options.format)])
 
 
-def _decode(decoder: Decoder, options: Options, shards: list[list[Path]]) -> Iterator[str]:
+def _recorded_tokenizer(made: TokenizerEntry, arguments: Namespace) -> Tokenizer:
+    given = given_settings(arguments)
+    if arguments.tokenizer is None:
+        if Path(made.name).is_absolute() and not Path(made.name).exists():
+            raise ValueError(f"the manifest's tokenizer, {made.name}, is not there: name a copy with -t")
+        return load_tokenizer(made.name, made.settings | given)[0]
+    tok, _ = load_tokenizer(arguments.tokenizer, given)
+    if tok._fingerprint == made.fingerprint:
+        return tok
+    # A copy needs the same settings, unless it was saved with them. Its revisions are its own.
+    recorded = {key: value for key, value in made.settings.items() if key != "revision"}
+    return load_tokenizer(arguments.tokenizer, recorded | given)[0]
+
+
+def _decode(source: _Source) -> Iterator[str]:
+    tok, options, shards = source
+    decoder = Decoder(tok, *template_ends(tok, options))
     number = 1
     for files in shards:
         for rows in FORMATS[options.format].read(files, number):
@@ -64,7 +82,7 @@ def _decode(decoder: Decoder, options: Options, shards: list[list[Path]]) -> Ite
 
 
 @contextmanager
-def _destination(name: str | None, force: bool) -> Iterator[BinaryIO]:
+def _destination(name: str | None, force: bool, inputs: list[Path]) -> Iterator[BinaryIO]:
     if name is None or name == "-":
         yield sys.stdout.buffer
         return
@@ -73,9 +91,14 @@ def _destination(name: str | None, force: bool) -> Iterator[BinaryIO]:
     path = Path(name)
     if path.exists() and not path.is_file():
         raise ValueError(f"{name} is not a plain file: for a pipe or a device, redirect standard output")
+    if path.resolve() in map(Path.resolve, inputs):
+        raise ValueError(f"{name} is both an input and the output")
     if path.exists() and not force:
         raise FileExistsError(f"{name} exists: pass --force to replace it")
     path.parent.mkdir(parents=True, exist_ok=True)
     compression = path.suffix[1:] if path.suffix in _COMPRESSIONS else None
-    with staged(path.parent, [path]) as (temporary,), xopen(temporary, "wb", format=compression) as file:
+    with (
+        staged(path.parent, [path]) as (temporary,),
+        xopen(temporary, "wb", format=compression, threads=0) as file,
+    ):
         yield file

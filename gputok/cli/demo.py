@@ -11,15 +11,15 @@ from itertools import chain, cycle, islice
 import numpy as np
 import torch
 
-from gputok.cli.common import given_settings, input_files, load_tokenizer, plural, rate
+from gputok.cli.common import given_settings, input_files, load_tokenizer
+from gputok.cli.terminal import plural, rate, show, spell_token
 from gputok.corpus.losses import fix_for
 from gputok.files import read_sequences
 from gputok.tokenizer import Tokenizer
 
-_PRESETS = ("dna", "protein", "chess")
 _SHOWN_RECORDS = 3
 _SHOWN_CHARACTERS = 24
-# The timed batch: about half a million characters, as in training.
+# The timed batch: about half a million cells, as in training.
 _BATCH_CHARACTERS = 1 << 19
 _LONGEST_ROW = 8192
 _TIMED_SECONDS = 0.5
@@ -30,14 +30,14 @@ Record = tuple[str, str]
 def run(arguments: Namespace) -> None:
     records = _generated() if arguments.input is None else _first_records(arguments.input)
     rows = _batch_rows(records)
-    names = [arguments.tokenizer] if arguments.tokenizer else _PRESETS
+    names = [arguments.tokenizer] if arguments.tokenizer else _presets(rows)
     candidates = [load_tokenizer(name, given_settings(arguments))[0] for name in names]
     tok = min(candidates, key=lambda tok: _lost(tok, rows).total())
     device = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
     tok([], device=device)
 
-    print(f"Tokenizer: {tok._source.name}, with {plural(len(tok), 'token')}")
-    print(f"Sequences: {arguments.input or 'generated DNA'}")
+    show(f"Tokenizer: {tok._source.name}, with {plural(len(tok), 'token')}")
+    show(f"Sequences: {arguments.input or 'generated DNA'}")
     with warnings.catch_warnings():
         # The report below says the same, with this command's options.
         warnings.simplefilter("ignore", UserWarning)
@@ -47,14 +47,14 @@ def run(arguments: Namespace) -> None:
         is_packed = tok.pad_token_id is None
         seconds = _best_seconds(tok, rows, device, is_packed)
 
-    print()
+    show()
     for character, count in _lost(tok, rows).most_common(3):
         fix = fix_for(tok, character)
-        print(f"Lost:      {character!r}, {plural(count, 'time')} in the batch{fix and f': try {fix}'}")
+        show(f"Lost:      {character!r}, {plural(count, 'time')} in the batch{fix and f': try {fix}'}")
     characters = sum(map(len, rows))
-    print(f"Back end:  {tok._route(torch.device(device))} on {device}")
-    print(f"Batch:     {plural(len(rows), 'string')} of {characters:,} characters in all, to int64 tensors")
-    print(f"Speed:     {rate(characters, seconds)} ({seconds * 1e3:.3g} ms a batch, at best)")
+    show(f"Back end:  {tok._route(torch.device(device))} on {device}")
+    show(f"Batch:     {plural(len(rows), 'string')} of {characters:,} characters in all, to int64 tensors")
+    show(f"Speed:     {rate(characters, seconds)} ({seconds * 1e3:.3g} ms a batch, at best)")
 
 
 def _generated() -> list[Record]:
@@ -77,9 +77,15 @@ def _first_records(path: str) -> list[Record]:
 
 
 def _batch_rows(records: list[Record]) -> list[str]:
-    """Long records are cut, and a small file is repeated, to fill one batch."""
+    """Long records are cut, and a small file is repeated, to fill one batch once it is padded."""
     rows = [text[at : at + _LONGEST_ROW] for _, text in records for at in range(0, len(text), _LONGEST_ROW)]
     return list(islice(cycle(rows), max(_BATCH_CHARACTERS // max(map(len, rows)), 1)))
+
+
+def _presets(rows: list[str]) -> list[str]:
+    """`dna` and `rna` read each other's letters, so the losses cannot choose between them."""
+    letters = "".join(rows).upper()
+    return ["rna" if letters.count("U") > letters.count("T") else "dna", "protein", "chess"]
 
 
 def _lost(tok: Tokenizer, rows: list[str]) -> Counter[str]:
@@ -90,12 +96,13 @@ def _lost(tok: Tokenizer, rows: list[str]) -> Counter[str]:
 def _show(tok: Tokenizer, name: str, text: str) -> None:
     ids = tok([text[:_SHOWN_CHARACTERS]])["input_ids"][0].tolist()
     cells = [
-        (token or "?", str(number)) for token, number in zip(tok.convert_ids_to_tokens(ids), ids, strict=True)
+        (spell_token(token or "?"), str(number))
+        for token, number in zip(tok.convert_ids_to_tokens(ids), ids, strict=True)
     ]
-    print(f"\n>{name[:76]}")
-    print(f"  text    {text[:_SHOWN_CHARACTERS]}{'...' * (len(text) > _SHOWN_CHARACTERS)}")
+    show(f"\n>{name[:76]}")
+    show(f"  text    {text[:_SHOWN_CHARACTERS]}{'...' * (len(text) > _SHOWN_CHARACTERS)}")
     for row, label in enumerate(("tokens", "ids")):
-        print(f"  {label:8}" + " ".join(cell[row].rjust(max(map(len, cell))) for cell in cells))
+        show(f"  {label:8}" + " ".join(cell[row].rjust(max(map(len, cell))) for cell in cells))
 
 
 def _best_seconds(tok: Tokenizer, rows: list[str], device: str, is_packed: bool) -> float:

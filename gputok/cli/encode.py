@@ -8,22 +8,14 @@ import time
 from argparse import Namespace
 from dataclasses import replace
 
-from gputok.cli.common import (
-    given_settings,
-    input_files,
-    load_tokenizer,
-    or_standard_input,
-    plural,
-    progress,
-    rate,
-    say,
-)
+from gputok.cli.common import given_settings, input_files, load_tokenizer, or_standard_input, progress
+from gputok.cli.terminal import plural, rate, say
 from gputok.corpus.cluster import LOCAL
 from gputok.corpus.counts import Counts
 from gputok.corpus.encoder import Encoder
 from gputok.corpus.formats.jsonl import write_stream
 from gputok.corpus.losses import list_losses
-from gputok.corpus.options import Options
+from gputok.corpus.options import TYPE_BITS, Options, narrowest_type
 from gputok.corpus.output import Output
 from gputok.corpus.run import Outcome, Workers, encode_corpus
 from gputok.files.reading import Part
@@ -47,6 +39,7 @@ def run(arguments: Namespace) -> None:
         add_special_tokens=not arguments.no_special_tokens,
         eod_id=_eod_id(tok, arguments),
         strict=arguments.strict or tok._source.strict,
+        dtype=_stored_type(tok, arguments.dtype),
     )
 
     with progress(files, hidden=arguments.quiet or (to_stdout and sys.stdout.isatty())) as advance:
@@ -83,6 +76,13 @@ def _check_combinations(arguments: Namespace) -> None:
             raise ValueError(f"--format {arguments.format} needs -o: standard output takes only JSON lines")
         if (arguments.jobs or 1) > 1 or arguments.ray is not None:
             raise ValueError("--jobs and --ray write shards, so they need -o")
+
+
+def _stored_type(tok: Tokenizer, chosen: str | None) -> str:
+    narrowest = narrowest_type(tok)
+    if TYPE_BITS[chosen or narrowest] < TYPE_BITS[narrowest]:
+        raise ValueError(f"--dtype {chosen} cannot hold this tokenizer's ids: they need {narrowest}")
+    return chosen or narrowest
 
 
 def _eod_id(tok: Tokenizer, arguments: Namespace) -> int | None:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gputok.cli.common import given_settings, input_files, load_tokenizer, or_standard_input, plural, progress
+from gputok.cli.common import given_settings, input_files, load_tokenizer, or_standard_input, progress
+from gputok.cli.terminal import plural, show, spell_token
 from gputok.corpus.encoder import Encoder
 from gputok.corpus.losses import Loss, list_losses
 from gputok.corpus.options import Options, narrowest_type
@@ -36,9 +37,9 @@ def run(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(report, indent=1))
         return
-    print(*_show_tokenizer(report["tokenizer"]), sep="\n")
+    show(*_show_tokenizer(report["tokenizer"]))
     if files:
-        print("", *_show_input(report["input"]), sep="\n")
+        show("", *_show_input(report["input"]))
 
 
 def _describe_tokenizer(tok: Tokenizer) -> dict[str, Any]:
@@ -75,7 +76,7 @@ def _spell_template(template: Template, names: dict[int, str], texts: list[str])
 
 
 def _describe_input(tok: Tokenizer, files: list[str]) -> dict[str, Any]:
-    encoder = Encoder(tok, Options())
+    encoder = Encoder(tok, Options(dtype=narrowest_type(tok)))
     # Lengths are binned by how many bits they need.
     bins: Counter[int] = Counter()
     extremes: list[int] = []
@@ -116,7 +117,7 @@ def _show_tokenizer(facts: dict[str, Any]) -> Iterator[str]:
         yield _field("max length", plural(facts["model_max_length"], "token"))
     yield _field("vocabulary", f"{plural(facts['vocab_size'], 'token')}, stored as {facts['dtype']}")
     entries = list(facts["vocabulary"].items())
-    yield _field("", " ".join(f"{number}={_visible(token)}" for token, number in entries[:_TOKENS_SHOWN]))
+    yield _field("", " ".join(f"{number}={spell_token(token)}" for token, number in entries[:_TOKENS_SHOWN]))
     if len(entries) > _TOKENS_SHOWN:
         yield _field("", f"and {len(entries) - _TOKENS_SHOWN:,} more, which --json lists")
 
@@ -134,10 +135,6 @@ def _show_input(facts: dict[str, Any]) -> Iterator[str]:
     losses = [Loss(**loss) for loss in facts["unknown"] + facts["dropped"]]
     for index, line in enumerate([str(loss) for loss in losses] or ["no character is unknown or dropped"]):
         yield f"{'' if index else 'lost':{_INDENT}}{line}"
-
-
-def _visible(token: str) -> str:
-    return token if token.isprintable() and token.split() == [token] else repr(token).replace(" ", r"\x20")
 
 
 def _field(name: str, text: str) -> str:

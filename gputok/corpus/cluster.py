@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -16,6 +17,7 @@ from gputok.corpus.task import Task, encode_shard
 
 LOCAL = "local"
 _RETRIES = 3
+_CONNECT_SECONDS = 30
 # Only the tokenizer and the receipts pass through it. Ray's default is a third of the memory.
 _OBJECT_STORE_BYTES = 1 << 27
 
@@ -34,10 +36,24 @@ def connect(address: str, cpus: int | None = None) -> Iterator[Any]:
         if address == LOCAL:
             _start_private_cluster(ray, cpus, quiet)
         else:
-            ray.init(address, **quiet)
+            _join_cluster(ray, address, quiet)
         yield ray
     finally:
         ray.shutdown()
+
+
+def _join_cluster(ray: Any, address: str, settings: dict[str, Any]) -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        if port.isdecimal() and "://" not in host:
+            # Ray would try a dead address for a quarter of an hour. It reads "localhost" as this node.
+            is_here = host in ("localhost", "127.0.0.1", "[::1]")
+            host = ray.util.get_node_ip_address() if is_here else host.strip("[]")
+            socket.create_connection((host, int(port)), _CONNECT_SECONDS).close()
+        ray.init(address, **settings)
+    except (RuntimeError, OSError, OverflowError, ValueError) as error:
+        # Ray raises RuntimeError if the cluster has another version of Ray or Python.
+        raise ConnectionError(f"cannot join the Ray cluster at {address}: {error}") from error
 
 
 def _start_private_cluster(ray: Any, cpus: int | None, settings: dict[str, Any]) -> None:
@@ -84,7 +100,12 @@ def run_on_ray(
             try:
                 receipt = ray.get(done)
             except ray.exceptions.RayTaskError as error:
-                raise error.cause from None
+                if isinstance(error.cause, ValueError | OSError | ImportError | MemoryError):
+                    raise error.cause from None
+                last_line = str(error.cause).strip().rpartition("\n")[2]
+                raise ChildProcessError(
+                    f"a Ray worker failed ({last_line}): every node needs this version of gputok"
+                ) from error
             except ray.exceptions.RayError as error:
                 raise ChildProcessError(
                     f"Ray could not finish {shard.files[0]} ({type(error).__name__}): "

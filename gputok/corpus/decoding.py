@@ -39,12 +39,13 @@ class Decoder:
         headers = _headers(batch.labels())
         if self._overlap or len(batch.ids) > 2 * _IDS_AT_ONCE:
             for header, row in zip(headers, rows, strict=True):
-                yield f">{header}\n"
-                yield from self._spell_in_pieces(row)
+                pieces = self._spell_in_pieces(row)
+                yield _opening(header, next(pieces, ""), source)
+                yield from map(_one_line, pieces)
                 yield "\n"
         else:
             texts = self._tok.batch_decode(rows, plain=True)
-            yield "".join(f">{header}\n{text}\n" for header, text in zip(headers, texts, strict=True))
+            yield "".join(_opening(*record, source) + "\n" for record in zip(headers, texts, strict=True))
 
     def _check_ids(self, ids: Ids, source: str) -> None:
         for start in range(0, len(ids), _IDS_AT_ONCE):
@@ -76,9 +77,20 @@ class Decoder:
             yield "".join(texts)
 
 
+def _one_line(text: str) -> str:
+    return text.replace("\n", " ").replace("\r", " ").replace("\0", " ")
+
+
+def _opening(header: str, text: str, source: str) -> str:
+    text = _one_line(text)
+    if (first := text.lstrip()[:1]) in (">", ";"):
+        raise ValueError(f"{source}: FASTA cannot hold {header!r}: its sequence starts with {first!r}")
+    return f">{header}\n{text}"
+
+
 def _headers(labels: Labels) -> list[str]:
     """A window is named as samtools names a region: from 1, with both ends included."""
-    names = [name.replace("\n", " ").replace("\r", " ") for name in labels.names]
+    names = list(map(_one_line, labels.names))
     if labels.starts is None or labels.ends is None:
         return names
     headers = []

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, lru_cache, partial
-from typing import TYPE_CHECKING, TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from gputok.corpus.counts import Counts, Location, describe_location
+from gputok.corpus.finding import LossFinder
 from gputok.corpus.losses import fix_for
-from gputok.corpus.options import Options, narrowest_type, template_ends
+from gputok.corpus.options import Options, template_ends
 from gputok.corpus.pieces import Tokens, encode_in_pieces
 from gputok.corpus.rows import Ids, Labels, Rows
 from gputok.corpus.windows import Spans, plan_rows
+from gputok.encoding.audit import Audit
 from gputok.errors import UnknownCharacterError
 from gputok.files.block import Block, Bytes, Positions
 from gputok.files.reading import Part, read_blocks
@@ -26,21 +28,17 @@ if TYPE_CHECKING:
 
 # Scratch memory is a small multiple of this.
 BATCH_BYTES = 1 << 20
-Result = TypeVar("Result")
 
 
 class Encoder:
     def __init__(self, tok: Tokenizer, options: Options, device: str = "cpu") -> None:
         self.counts = Counts()
-        self.dtype = narrowest_type(tok)
-        # --strict is enforced here, where the file and the record are known and a piece has its final ends.
-        self._tok = _with_strictness(tok, False)
-        # An audit tokenizes the text again. A strict tokenizer shows for free that a batch needs none.
-        self._watchful = _with_strictness(tok, True)
-        self._expects_losses = False
+        # Strictness is enforced here, where the file and the record are known and a piece has its final ends.
+        self._tok = type(tok)(replace(tok._source, strict=False), tok._backend) if tok._source.strict else tok
+        self._losses = LossFinder(self._tok)
         self._options = options
         self._device = device
-        self._torch_type: torch.dtype = getattr(torch, self.dtype)
+        self._torch_type: torch.dtype = getattr(torch, options.dtype)
 
     def encode_parts(
         self, parts: Iterable[Part], advance: Callable[[int], object] | None = None
@@ -76,10 +74,8 @@ class Encoder:
         labels: Callable[[], Labels],
         locate: Callable[[int, int], Location],
     ) -> Iterator[Rows]:
-        encode = partial(self._flat, data, starts, lengths, self._options.add_special_tokens)
-        (ids, counts), is_clean = self._watch(encode)
-        if not is_clean:
-            self._audit(data, starts, lengths, locate)
+        ids, counts = self._encode(data, starts, lengths, self._options.add_special_tokens)
+        self._count_losses(self._losses.find(data, starts, lengths, ids), locate)
         if self._options.eod_id is not None:
             ids, counts = np.insert(ids, np.cumsum(counts), self._options.eod_id), counts + 1
         yield Rows(ids, counts, labels)
@@ -87,29 +83,18 @@ class Encoder:
     def _long_row(
         self, text: Bytes, labels: Callable[[], Labels], locate: Callable[[int, int], Location]
     ) -> Iterator[Rows]:
-        before, after = (np.array(ids, self.dtype) for ids in template_ends(self._tok, self._options))
+        ends = template_ends(self._tok, self._options)
+        before, after = (np.array(ids, self._options.dtype) for ids in ends)
         yield Rows(before, np.array([len(before)]), labels, continues=True)
-        for start, stop, ids, is_clean in encode_in_pieces(
-            self._tok, text, BATCH_BYTES, self._bare, self._tokens
-        ):
-            if not is_clean:
-                self._audit(text[start:stop], *_whole(stop - start), locate, start)
+        for start, stop, ids in encode_in_pieces(self._tok, text, BATCH_BYTES, self._bare_ids, self._tokens):
+            self._count_losses(self._losses.find(text[start:stop], *_whole(stop - start), ids), locate, start)
             yield Rows(ids, np.array([len(ids)]), labels, continues=True)
         yield Rows(after, np.array([len(after)]), labels)
 
-    def _watch(self, encode: Callable[[Tokenizer], Result]) -> tuple[Result, bool]:
-        """The result, and whether it is certain that no character was lost."""
-        if not self._expects_losses:
-            try:
-                return encode(self._watchful), True
-            except UnknownCharacterError:
-                self._expects_losses = True
-        return encode(self._tok), False
-
-    def _flat(
-        self, data: Bytes, starts: Positions, lengths: Positions, template: bool, tok: Tokenizer
+    def _encode(
+        self, data: Bytes, starts: Positions, lengths: Positions, template: bool
     ) -> tuple[Ids, Positions]:
-        ids, counts = tok._encode_flat(
+        ids, counts = self._tok._encode_flat(
             torch.from_numpy(data).to(self._device),
             torch.from_numpy(lengths),
             torch.from_numpy(starts),
@@ -118,33 +103,21 @@ class Encoder:
         )
         return ids.cpu().numpy(), counts.cpu().numpy()
 
-    def _bare(self, text: Bytes) -> tuple[Ids, bool]:
-        (ids, _), is_clean = self._watch(partial(self._flat, text, *_whole(len(text)), False))
-        return ids, is_clean
+    def _bare_ids(self, text: Bytes) -> Ids:
+        return self._encode(text, *_whole(len(text)), template=False)[0]
 
     def _tokens(self, text: Bytes) -> Tokens:
-        batch, is_clean = self._watch(
-            lambda tok: tok.encode_bytes(
-                torch.from_numpy(text).to(self._device)[None],
-                torch.tensor([len(text)]),
-                add_special_tokens=False,
-                return_attention_mask=False,
-                return_offsets_mapping=True,
-            )
+        batch = self._tok.encode_bytes(
+            torch.from_numpy(text).to(self._device)[None],
+            torch.tensor([len(text)]),
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_offsets_mapping=True,
         )
         ids, offsets = (batch[name][0].cpu().numpy() for name in ("input_ids", "offset_mapping"))
-        return Tokens(ids.astype(self.dtype), offsets, is_clean)
+        return Tokens(ids.astype(self._options.dtype), offsets)
 
-    def _audit(
-        self,
-        data: Bytes,
-        starts: Positions,
-        lengths: Positions,
-        locate: Callable[[int, int], Location],
-        skipped: int = 0,
-    ) -> None:
-        found = self._tok._audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
-        self._expects_losses = bool(found.first)
+    def _count_losses(self, found: Audit, locate: Callable[[int, int], Location], skipped: int = 0) -> None:
         self.counts.unknown += found.unknown
         self.counts.dropped += found.dropped
         for character, (row, position) in sorted(found.first.items(), key=lambda entry: entry[1]):
@@ -157,13 +130,6 @@ class Encoder:
                 advice = f"try {fix}" if fix else "leave out --strict to allow it"
                 message = f"{describe_location(where)}: {character!r} would be {fate}: {advice}"
                 raise UnknownCharacterError(message, row, position, character)
-
-
-@lru_cache(2)
-def _with_strictness(tok: Tokenizer, strict: bool) -> Tokenizer:
-    return (
-        tok if tok._source.strict == strict else type(tok)(replace(tok._source, strict=strict), tok._backend)
-    )
 
 
 def _whole(length: int) -> tuple[Positions, Positions]:

@@ -6,10 +6,10 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from gputok.corpus.counts import Counts
-from gputok.corpus.options import Options
+from gputok.corpus.options import FormatName, Options
 
 if TYPE_CHECKING:
     from gputok.tokenizer import Tokenizer
@@ -49,7 +49,6 @@ class TokenizerEntry:
 class Manifest:
     tokenizer: TokenizerEntry
     options: Options
-    dtype: str
     # Each input's path, and its size unless it was a pipe.
     inputs: list[dict[str, Any]]
     shards: list[Receipt]
@@ -63,7 +62,6 @@ class Manifest:
             "version": VERSION,
             "tokenizer": asdict(self.tokenizer),
             "options": asdict(self.options),
-            "dtype": self.dtype,
             "counts": self.counts.to_json(),
             "inputs": self.inputs,
             "shards": [shard.to_json() for shard in self.shards],
@@ -76,8 +74,10 @@ class Manifest:
             version = saved["version"]
             if version == VERSION:
                 tokenizer, options = TokenizerEntry(**saved["tokenizer"]), Options(**saved["options"])
+                if options.format not in get_args(FormatName):
+                    raise ValueError(f"no format is called {options.format!r}")
                 shards = [Receipt.from_json(shard) for shard in saved["shards"]]
-                return cls(tokenizer, options, saved["dtype"], saved["inputs"], shards)
+                return cls(tokenizer, options, saved["inputs"], shards)
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path}: this is not a manifest from `gputok encode` ({error!r})") from error
         raise ValueError(f"{path}: this gputok reads manifests of version {VERSION}, not {version!r}")

@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from gputok.tokenizer import Tokenizer
 
 FormatName = Literal["megatron", "parquet", "jsonl"]
-_TYPES = (("uint8", 8), ("uint16", 16), ("int32", 31), ("int64", 63))
+TYPE_BITS = {"uint8": 8, "uint16": 16, "int32": 31, "int64": 63}
 
 
 @dataclass(frozen=True)
 class Options:
     format: FormatName = "jsonl"
+    # The type of the stored ids.
+    dtype: str = "int64"
     # Records are cut into windows of this many characters, which start `stride` apart.
     window: int | None = None
     stride: int | None = None
@@ -31,7 +33,7 @@ def narrowest_type(tok: Tokenizer) -> str:
     definition = tok._definition
     # A template may name an id that the vocabulary lacks.
     largest = max([definition.largest_id, *(token for token, _ in definition.post_processor.single.fixed)])
-    return next(name for name, bits in _TYPES if largest < 1 << bits)
+    return next(name for name, bits in TYPE_BITS.items() if largest < 1 << bits)
 
 
 def template_ends(tok: Tokenizer, options: Options) -> tuple[list[int], list[int]]:

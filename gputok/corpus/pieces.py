@@ -16,27 +16,22 @@ if TYPE_CHECKING:
 
 # How many places are tried for a cut, and how many tokens after it must agree.
 _CANDIDATES = 256
-# From a text to the `ids` and `is_clean` of its piece.
-Encode = Callable[[Bytes], tuple[Ids, bool]]
 
 
 class Piece(NamedTuple):
     start: int
     stop: int
     ids: Ids
-    # True only if it is certain that no character was lost.
-    is_clean: bool
 
 
 class Tokens(NamedTuple):
     ids: Ids
     # [N, 2], in bytes from the start of the text.
     offsets: Positions
-    is_clean: bool
 
 
 def encode_in_pieces(
-    tok: Tokenizer, text: Bytes, size: int, encode: Encode, locate: Callable[[Bytes], Tokens]
+    tok: Tokenizer, text: Bytes, size: int, encode: Callable[[Bytes], Ids], locate: Callable[[Bytes], Tokens]
 ) -> Iterator[Piece]:
     """Pieces are about `size` bytes, and grow where no cut is safe. Neither function adds a template."""
     definition = tok._definition
@@ -44,11 +39,13 @@ def encode_in_pieces(
         return _between_characters(definition, text, size, encode)
     if definition.model.kind == "WordPiece" and not definition.model.continuation_prefix:
         # Nothing tells the middle of a word from its start.
-        return iter([Piece(0, len(text), *encode(text))])
+        return iter([Piece(0, len(text), encode(text))])
     return _between_tokens(definition, text, size, locate)
 
 
-def _between_characters(definition: Definition, text: Bytes, size: int, encode: Encode) -> Iterator[Piece]:
+def _between_characters(
+    definition: Definition, text: Bytes, size: int, encode: Callable[[Bytes], Ids]
+) -> Iterator[Piece]:
     """Any two visible ASCII characters can be parted, unless an added token is near."""
     added = [token.content.encode() for token in definition.added_tokens]
     reach = max(map(len, added), default=1)
@@ -61,9 +58,9 @@ def _between_characters(definition: Definition, text: Bytes, size: int, encode: 
     for goal in range(size, len(text), size):
         cuts = range(goal, min(goal + _CANDIDATES, goal + size, len(text)))
         if (cut := next(filter(is_safe, cuts), None)) is not None:
-            yield Piece(start, cut, *encode(text[start:cut]))
+            yield Piece(start, cut, encode(text[start:cut]))
             start = cut
-    yield Piece(start, len(text), *encode(text[start:]))
+    yield Piece(start, len(text), encode(text[start:]))
 
 
 def _between_tokens(
@@ -86,7 +83,7 @@ def _between_tokens(
             shared = slice(index, index + _CANDIDATES)
             same_ids = np.array_equal(ahead.ids[:_CANDIDATES], tokens.ids[shared])
             if same_ids and np.array_equal(ahead.offsets[:_CANDIDATES] + shift, tokens.offsets[shared]):
-                yield Piece(start, start + shift, tokens.ids[:index], tokens.is_clean)
+                yield Piece(start, start + shift, tokens.ids[:index])
                 start, stop, tokens, promised = start + shift, stop + size, ahead, ahead.ids[:1]
                 continue
         stop += max(size, (stop - start) // 2)
@@ -95,7 +92,7 @@ def _between_tokens(
             raise ValueError(
                 "this tokenizer looks too far ahead to take a long record in pieces: use --window"
             )
-    yield Piece(start, len(text), tokens.ids, tokens.is_clean)
+    yield Piece(start, len(text), tokens.ids)
 
 
 def _restart_token(definition: Definition, text: Bytes, tokens: Tokens, margin: int) -> int | None:

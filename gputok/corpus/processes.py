@@ -22,7 +22,12 @@ def run_in_processes(task: Task, shards: Sequence[Shard], jobs: int) -> Generato
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(min(jobs, len(shards)), context, _start_worker)
     try:
-        futures = {pool.submit(encode_shard, task, shard): shard for shard in shards}
+        # Workers inherit the mask, so Ctrl-C cannot raise in them while they import torch.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            futures = {pool.submit(encode_shard, task, shard): shard for shard in shards}
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         for future in as_completed(futures):
             yield futures[future], future.result()
     except BrokenProcessPool as error:
@@ -37,6 +42,7 @@ def _start_worker() -> None:
     torch.set_num_threads(1)
     # Ctrl-C reaches every process, and only the parent should speak.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

@@ -12,7 +12,7 @@ from gputok.corpus.cluster import run_on_ray
 from gputok.corpus.counts import Counts
 from gputok.corpus.formats import FORMATS
 from gputok.corpus.manifest import VERSION, Manifest, Receipt, TokenizerEntry
-from gputok.corpus.options import Options, narrowest_type
+from gputok.corpus.options import Options
 from gputok.corpus.output import Output
 from gputok.corpus.plan import Shard, absolute, joined_key, part_size, plan_shards, stored_size
 from gputok.corpus.processes import run_in_processes
@@ -80,7 +80,7 @@ def encode_corpus(
             done[joined] = _join(task, joined, [done[shard] for shard in shards])
 
         inputs = [{"path": absolute(path), "bytes": stored_size(path)} for path in files]
-        manifest = Manifest(entry, options, narrowest_type(tok), inputs, [done[shard] for shard in final])
+        manifest = Manifest(entry, options, inputs, [done[shard] for shard in final])
         output.finish(manifest)
     return Outcome(manifest.counts, kept)
 

@@ -36,7 +36,7 @@ def encode_shard(task: Task, shard: Shard, advance: Callable[[int], object] | No
     def write(paths: list[Path]) -> Counts:
         encoder = Encoder(task.tok, task.options, task.device)
         batches = encoder.encode_parts(shard.parts, advance)
-        FORMATS[task.options.format].write(paths, batches, encoder.dtype, task.options.window is not None)
+        FORMATS[task.options.format].write(paths, batches, task.options)
         return encoder.counts
 
     return produce(task.work, shard, write)

@@ -28,9 +28,8 @@ def parse_fasta(text: Text) -> Iterator[Block]:
         lines = squeeze_fasta(chunk, sequence, table)
         marked = as_table(table, 5)
         is_header = as_array(chunk)[marked[:, 1]] == ord(">")
-        for line, first, _, start, end in marked[~is_header].tolist():
-            if cause := _NOT_SEQUENCE.get(chunk[first]) or _describe_inner_header(sequence, start, end):
-                raise text.error(text.line + line, cause)
+        if not is_header.all():
+            _check_marked_lines(text, chunk, sequence, marked)
         text.line += lines
         if not is_header.any():
             continue
@@ -51,10 +50,17 @@ def _names(carried: str | None, chunk: bytearray, starts: Positions, ends: Posit
     return ([] if carried is None else [carried]) + [header_name(chunk[start:end]) for start, end in spans]
 
 
-def _describe_inner_header(sequence: bytearray, start: int, end: int) -> str | None:
-    while (mark := sequence.find(b">", start, end)) >= 0:
-        reach = max(mark - _LONGEST_TAG, 0)
-        if sequence.rfind(b"<", reach, mark) <= sequence.rfind(b">", reach, mark):
-            return "'>' inside a sequence line: if a header starts there, put a line break before it"
-        start = mark + 1
-    return None
+def _check_marked_lines(text: Text, chunk: bytearray, sequence: bytearray, marked: Positions) -> None:
+    """Refuses text that would otherwise become part of the record above it."""
+    record = 0
+    for line, first, _, start, end in marked.tolist():
+        if chunk[first] == ord(">"):
+            record = start
+        elif chunk[first] in _NOT_SEQUENCE:
+            raise text.error(text.line + line, _NOT_SEQUENCE[chunk[first]])
+        while (mark := sequence.find(b">", start, end)) >= 0:
+            reach = max(mark - _LONGEST_TAG, record)
+            if sequence.rfind(b"<", reach, mark) <= sequence.rfind(b">", reach, mark):
+                cause = "'>' inside a sequence line: if a header starts there, put a line break before it"
+                raise text.error(text.line + line, cause)
+            start = mark + 1

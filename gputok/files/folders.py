@@ -23,6 +23,8 @@ def find_inputs(paths: Iterable[AnyPath]) -> tuple[list[str], list[str]]:
     files: list[str] = []
     skipped: list[str] = []
     for path in [os.fspath(path) for path in paths]:
+        if not path:
+            raise ValueError("an input's path is empty")
         if path == STANDARD_INPUT:
             files.append(path)
         elif Path(path).is_dir():

@@ -2,6 +2,7 @@
 
 import fcntl
 import gzip
+import itertools
 import json
 import os
 import pty
@@ -13,10 +14,11 @@ import sys
 import termios
 from pathlib import Path
 from subprocess import PIPE
+from unittest import mock
 
 import pytest
+import tokenizers
 import torch
-
 from corpus.kit import (
     ENVIRONMENT,
     contents,
@@ -29,7 +31,11 @@ from corpus.kit import (
     start,
     write_fasta,
 )
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import WhitespaceSplit
+
 from gputok import Tokenizer
+from gputok.cli import demo
 from gputok.cli.arguments import parse_arguments
 from gputok.corpus import extras
 
@@ -105,7 +111,10 @@ def test_a_tokenizer_that_was_saved_strict_is_strict_here(capsys):
         ("encode -t dna in.fa -o out.jsonl.gz", "must be a folder"),
         ("encode -t dna in.fa -o in.fa/out", "Not a directory"),
         ("encode -t dna in.fa --device abacus", "abacus"),
-        ("encode -t dna in.fa --device abacus -o out --ray", "abacus"),
+        ("encode -t dna in.fa --device cuda:1 -o out --ray", "Ray hands out"),
+        ("encode -t dna in.fa --output=", "path is empty"),
+        ("decode -t dna ids.jsonl -o ids.jsonl --force", "both an input and the output"),
+        ("decode -t chess marked.jsonl", "starts with '>'"),
         ("encode -t dna - -", "only once"),
         ("encode -t upper.json in.fa --strict", "record 'b', position 3: 'g' would be unknown.*--case upper"),
         ("decode in.fa", "name its tokenizer"),
@@ -121,6 +130,7 @@ def test_a_tokenizer_that_was_saved_strict_is_strict_here(capsys):
 def test_a_mistake_gets_one_line(tmp_path, capsys, command, cause):
     (tmp_path / "titled.json").write_text("My tokenizer\n" + (tmp_path / "upper.json").read_text())
     (tmp_path / "ids.jsonl").write_text('{"input_ids": [5, 99]}\n')
+    (tmp_path / "marked.jsonl").write_text('{"input_ids": [7, 31]}\n')
     (tmp_path / "empty.fa").touch()
     before = contents(tmp_path)
     assert run(*command.split()) in (1, 2)
@@ -169,15 +179,62 @@ def test_a_closed_pipe_ends_it_quietly(tmp_path):
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
-def test_only_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
-    assert run("encode", "-t", "dna", "in.fa", "-o", "plain") == 0
-    assert "%|" not in capsys.readouterr().err
+def on_a_terminal(stream, *words):
+    """What a successful command shows when this one of its streams is a terminal."""
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
-    with open(terminal, "w") as stderr, open(screen, "rb", 0) as shown, monkeypatch.context() as patch:
-        patch.setattr(sys, "stderr", stderr)
-        assert run("encode", "-t", "dna", "in.fa", "-o", "watched") == 0
-        assert b"%|" in shown.read(4096)
+    with os.fdopen(terminal, "w", encoding="utf-8") as file, mock.patch.object(sys, stream, file):
+        assert run(*words) == 0
+        print("THE END", file=file, flush=True)
+        shown = b""
+        while b"THE END" not in shown:
+            shown += os.read(screen, 4096)
+    os.close(screen)
+    return shown.decode()
+
+
+def test_only_a_terminal_gets_a_progress_bar(capsys):
+    assert run("encode", "-t", "dna", "in.fa", "-o", "plain") == 0
+    assert "%|" not in capsys.readouterr().err
+    assert "%|" in on_a_terminal("stderr", "encode", "-t", "dna", "in.fa", "-o", "watched")
+
+
+def test_names_stay_text(tmp_path, capsys):
+    name = 'x\x1b[2J\x9b\u202e\u2028\x85"}\\é\x01y'
+    source = write_fasta(tmp_path / "\x1b[31m.fa", [(name, "AC?\x7f")])
+    assert run("encode", "-t", "dna", source, "-o", "n.jsonl") == 0
+    (line,) = (tmp_path / "n.jsonl").read_text().splitlines()
+    assert (json.loads(line)["name"], line.isprintable()) == (name, True)
+    shown = [capsys.readouterr().err, on_a_terminal("stdout", "decode", "n.jsonl")]
+    for words in (["inspect", source], ["demo", source], ["encode", "--strict", source]):
+        run(*words, "-t", "dna")
+        shown.append("".join(capsys.readouterr()))
+    for text in shown:
+        assert r"\x1b[" in text
+        assert re.sub("[\r\n]", "", text).isprintable()
+    assert run("decode", "n.jsonl") == 0
+    assert capsys.readouterr().out == fasta([(name, "AC[UNK][UNK]")])
+
+
+def test_a_line_break_in_a_name_or_a_token_starts_no_record(tmp_path, capsys):
+    row = {"name": "a\n>b\r>c", "input_ids": list(b"AC\n>d")}
+    (tmp_path / "n.jsonl").write_text(json.dumps(row))
+    assert run("decode", "-t", "evo2", "n.jsonl") == 0
+    assert capsys.readouterr().out == ">a >b >c\nAC >d\n"
+
+
+@pytest.mark.parametrize(
+    ("k", "fix"), [(1, "--split-every 1"), (2, "--split-every 2 (with --split-stride 1")]
+)
+def test_a_vocabulary_that_expects_spaces_gets_its_fix(tmp_path, capsys, k, fix):
+    words = ["[UNK]", *map("".join, itertools.product("ACGT", repeat=k))]
+    reference = tokenizers.Tokenizer(WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
+    reference.pre_tokenizer = WhitespaceSplit()
+    reference.save("words.json")
+    write_fasta(tmp_path / "w.fa", [("a", "ACGT")])
+    assert run("encode", "-t", "words.json", "w.fa") == 0
+    assert f": try {fix}" in capsys.readouterr().err
+    assert run("encode", "-t", "words.json", "w.fa", "--strict", "--split-every", k) == 0
 
 
 @pytest.mark.parametrize("words", ["--help", "encode --help", "--version"])
@@ -197,6 +254,9 @@ def test_decode_takes_the_settings_from_the_manifest_and_refuses_another_tokeniz
         assert text == fasta([("a first", "ACGT"), ("b", "ACGT[UNK]"), ("c", "AG" * 20)])
     assert run("decode", "out.jsonl", "-t", "dna") == 1
     assert "another tokenizer" in capsys.readouterr().err
+    (tmp_path / "upper.json").unlink()
+    assert run("decode", "out.jsonl") == 1
+    assert "name a copy with -t" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("k", "stride"), [(3, 3), (5, 1), (4, 2)])
@@ -261,9 +321,11 @@ def test_inspect_as_text(capsys):
         assert fact in out
 
 
-def test_demo_needs_no_file(capsys):
-    assert run("demo") == 0
-    out = capsys.readouterr().out
+def test_demo_needs_no_file_and_no_extra():
+    absent = ["tokenizers", "transformers", "pyarrow", "ray", "datasets", "Bio", "psutil"]
+    program = f"import sys, gputok.cli; sys.modules |= dict.fromkeys({absent}); sys.exit(gputok.cli.main())"
+    command = [sys.executable, "-c", program, "demo"]
+    out = subprocess.run(command, env=os.environ | ENVIRONMENT, stdout=PIPE, text=True, check=True).stdout
     text, ids = (
         re.search(rf"^  {label} +(.*?)(\.\.\.)?$", out, re.MULTILINE)[1] for label in ("text", "ids")
     )
@@ -271,9 +333,12 @@ def test_demo_needs_no_file(capsys):
     assert re.search(r"Back end: +(native|triton).*Speed: +[\d.]+ \w characters/s", out, re.DOTALL)
 
 
-def test_demo_picks_the_preset_that_fits_a_file(tmp_path, capsys):
-    assert run("demo", write_fasta(tmp_path / "p.fa", [("p1", "MKVLEEFQ" * 30), ("none", "")])) == 0
-    assert capsys.readouterr().out.startswith("Tokenizer: protein")
+@pytest.mark.parametrize(("text", "preset"), [("MKVLEEFQ", "protein"), ("acguY", "rna"), ("ACGTY", "dna")])
+def test_demo_picks_the_preset_that_fits_a_file(tmp_path, capsys, monkeypatch, text, preset):
+    monkeypatch.setattr(demo, "_TIMED_SECONDS", 0)
+    monkeypatch.setattr(demo, "_BATCH_CHARACTERS", 1000)
+    assert run("demo", write_fasta(tmp_path / "p.fa", [("p1", text * 30), ("none", "")])) == 0
+    assert capsys.readouterr().out.startswith(f"Tokenizer: {preset},")
 
 
 def test_the_manual_has_every_option_and_its_commands_parse(capsys):

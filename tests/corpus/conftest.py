@@ -1,5 +1,4 @@
 import pytest
-
 from corpus.kit import random_records, write_fasta
 
 

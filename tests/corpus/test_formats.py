@@ -4,9 +4,10 @@ import json
 import warnings
 
 import numpy as np
+import pyarrow.parquet
 import pytest
-
 from corpus.kit import contents, dna_ids, fasta, json_lines, letters_tokenizer, run, write_fasta
+
 from gputok.corpus import encoder, rows
 from gputok.corpus.formats import megatron, parquet
 
@@ -57,6 +58,43 @@ def test_megatron_gets_the_narrowest_type(tmp_path, indexed_dataset, size, dtype
     dataset = indexed_dataset.IndexedDataset(str(tmp_path / "out" / "shard-00000"))
     last = dataset[1].copy()
     assert (last.dtype.name, last.tolist()) == (dtype, [1, size - 1, 2])
+
+
+def test_a_wider_type_on_request(tmp_path, capsys, source, records, indexed_dataset, batch_bytes):
+    assert run("encode", "-t", "dna", source, "-o", tmp_path / "x.bin", "--dtype", "uint16") == 0
+    # Told the number of sequences, Megatron skips the header and takes the ids for uint16, its code 8.
+    sizes = (len(records), len(records) + 1)
+    dataset = indexed_dataset.IndexedDataset(str(tmp_path / "x"), sequences_per_dataset=sizes, dtype_code=8)
+    assert [dataset[row].tolist() for row in range(len(records))] == [dna_ids(text) for _, text in records]
+    assert run("encode", "-t", "evo2", source, "--dtype", "uint8") == 1
+    assert "they need uint16" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "patch", "cause"),
+    [
+        ("x.idx", 0, b"?", "not a Megatron index"),
+        ("x.idx", 18, b"\xff", "truncated"),
+        ("x.idx", 37, b"\xff", "negative length"),
+        ("x.bin", 10**6, b"\5", "size that its index gives"),
+    ],
+)
+def test_damaged_megatron_files_are_refused(tmp_path, capsys, source, name, at, patch, cause):
+    assert run("encode", "-t", "dna", source, "-o", tmp_path / "x.bin", "-q") == 0
+    (tmp_path / "x.bin.manifest.json").unlink()
+    with (tmp_path / name).open("r+b") as file:
+        file.seek(at)
+        file.write(patch)
+    assert run("decode", "-t", "dna", tmp_path / "x.bin") == 1
+    out, err = capsys.readouterr()
+    assert (out, cause in err) == ("", True)
+
+
+@pytest.mark.parametrize("ids", [[1.5], "AC", 7])
+def test_a_table_of_something_else_is_refused(tmp_path, capsys, ids):
+    pyarrow.parquet.write_table(pyarrow.table({"input_ids": [ids]}), tmp_path / "x.parquet")
+    assert run("decode", "-t", "dna", tmp_path / "x.parquet") == 1
+    assert "lists of integers" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("name", "builder"), [("parquet", "parquet"), ("jsonl", "json")])
@@ -139,7 +177,11 @@ def test_the_manifest_says_how_the_corpus_was_made(tmp_path):
     options = ["--case", "upper", "--translate", "U=T", "--shard-size", 1, "--window", 3]
     assert run("encode", "-t", tmp_path / "t.json", source, "-o", tmp_path / "out", *options) == 0
     manifest = json.loads((tmp_path / "out" / "manifest.json").read_text())
-    assert (manifest["version"], manifest["dtype"], manifest["options"]["window"]) == (1, "uint8", 3)
+    assert (manifest["version"], manifest["options"]["dtype"], manifest["options"]["window"]) == (
+        1,
+        "uint8",
+        3,
+    )
     assert manifest["tokenizer"]["settings"] == {"case": "upper", "translate": {"U": "T"}}
     assert manifest["inputs"] == [{"path": str(source), "bytes": source.stat().st_size}]
     assert manifest["counts"] == {

@@ -5,13 +5,15 @@ import itertools
 import os
 import resource
 import shutil
+import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
-
 from corpus.kit import contents, fasta, random_records, run, start, wait_for, write_fasta
+
 from gputok.corpus.manifest import open_corpus
 
 KILLED = 99
@@ -92,6 +94,17 @@ def test_a_real_kill_leaves_no_worker_and_only_the_rest_is_made(tmp_path):
     assert finished.items() < identities(output).items()
     assert run(*words, tmp_path / "unbroken") == 0
     assert contents(output) == contents(tmp_path / "unbroken")
+
+
+def test_ctrl_c_is_quiet_even_while_workers_start(tmp_path, source):
+    words = ["encode", "-t", "dna", source, "--shard-size", "1K", "-o", tmp_path / "out", "--jobs", 2]
+    # A shell starts background jobs with SIGINT ignored, which children inherit.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with start(*words, stderr=subprocess.PIPE, process_group=0, preexec_fn=as_in_a_terminal) as process:
+        parent = psutil.Process(process.pid)
+        wait_for(lambda: any(worker.memory_info().rss > 50e6 for worker in parent.children()[1:]))
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == (b"", 130)
 
 
 @pytest.mark.parametrize("kind", ["megatron", "parquet", "jsonl"])

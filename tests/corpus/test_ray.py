@@ -2,14 +2,13 @@
 
 import gzip
 import os
+import socket
 import subprocess
 from importlib.util import find_spec
 from unittest import mock
 
 import psutil
 import pytest
-
-import gputok
 from corpus.kit import (
     ENVIRONMENT,
     contents,
@@ -21,8 +20,10 @@ from corpus.kit import (
     wait_for,
     write_fasta,
 )
+
+import gputok
 from gputok.corpus import BatchEncoder
-from gputok.corpus.cluster import LOCAL, connect
+from gputok.corpus.cluster import LOCAL, _join_cluster, connect
 
 pytestmark = pytest.mark.skipif(find_spec("ray") is None, reason="needs `pip install 'gputok[ray]'`")
 
@@ -95,6 +96,14 @@ def test_an_error_on_a_worker_is_one_line(tmp_path, ray):
     process = start(*words, "--ray", ray.get_runtime_context().gcs_address, stderr=subprocess.PIPE, text=True)
     (line,) = process.communicate()[1].splitlines()
     assert line.startswith(f"gputok encode: error: {source}, record 'a', position 3: '?'")
+
+
+def test_an_address_where_nothing_listens_is_refused(ray):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(ConnectionError, match=f"cannot join the Ray cluster at {address}.*refused"):
+            _join_cluster(ray, address, {})
 
 
 def test_map_batches(ray):

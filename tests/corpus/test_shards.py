@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from corpus.kit import dna_ids, run, write_fasta
 from torch.utils.data import DataLoader
 
-from corpus.kit import dna_ids, run, write_fasta
 from gputok import Tokenizer
 from gputok.corpus import BatchEncoder
 from gputok.data import Loader, Shards

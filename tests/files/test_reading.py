@@ -14,7 +14,7 @@ from Bio import SeqIO, bgzf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputok.files import find_inputs, read_blocks, read_sequences, text
+from gputok.files import fastq, find_inputs, read_blocks, read_sequences, text
 from gputok.files.splitting import split_file
 
 BOM = b"\xef\xbb\xbf"
@@ -107,6 +107,8 @@ def test_standard_input_is_read_without_torch():
         (b">a\nACGT\nACGTACGTACGTACGTACGTAC>b\nGG\n", 3, "line break"),
         (b">a\n" + b"ACGT" * 50 + b"\n@b\nAC\n+\nII\n", 3, "FASTQ header"),
         (b">a\nACGT\n# note\n", 3, "'#'"),
+        (b">a\nMKV<mas\n>b\nAC>c\nGT\n", 4, "line break"),
+        (b">a\n<+>MKV>b\nGT\n", 2, "line break"),
         (b">a\nAC\nG\0\0\0", 3, "zero byte"),
         (b"@a\nA\n+\nI\n@b\nACGT\n+\nIII\n@c\nA\n+\nI\n", 8, "lengths disagree.*4 letters.*3 of quality"),
         (b"@a\nACGT\n+\nIIIII\n", 4, "lengths disagree.*4 letters.*5 of quality"),
@@ -187,7 +189,7 @@ def test_random_files_whole_and_in_parts_against_biopython(
     expected = [(record.description, bytes(record.seq)) for record in SeqIO.parse(io.StringIO(content), kind)]
     path = tmp_path_factory.getbasetemp() / "random"
     path.write_text(content, "utf-8", newline=newline)
-    with mock.patch.object(text, "CHUNK_BYTES", chunk):
+    with mock.patch.object(text, "CHUNK_BYTES", chunk), mock.patch.object(fastq, "_BLOCK_BYTES", chunk):
         assert list(read_sequences(path)) == expected
         assert records_of(split_file(str(path), part_bytes)) == expected
 
@@ -223,3 +225,5 @@ def test_a_folder_gives_its_sequence_files_in_order(tmp_path):
     (tmp_path / "none").mkdir()
     with pytest.raises(ValueError, match="no sequence files"):
         find_inputs([tmp_path / "none"])
+    with pytest.raises(ValueError, match="empty"):
+        find_inputs([""])

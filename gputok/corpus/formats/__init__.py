@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gputok.corpus.formats import jsonl, megatron, parquet
-from gputok.corpus.options import FormatName
+from gputok.corpus.options import FormatName, Options
 from gputok.corpus.rows import Rows
 
 
@@ -16,7 +16,7 @@ class Format(Protocol):
 
     SUFFIXES: tuple[str, ...]
 
-    def write(self, paths: Sequence[Path], batches: Iterable[Rows], dtype: str, windowed: bool) -> None: ...
+    def write(self, paths: Sequence[Path], batches: Iterable[Rows], options: Options) -> None: ...
 
     def join(self, paths: Sequence[Path], shards: Sequence[Sequence[Path]]) -> None: ...
 

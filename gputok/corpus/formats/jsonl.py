@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from gputok.corpus.options import Options
 from gputok.corpus.rows import Ids, Labels, Rows
 from gputok.files.text import Text, open_decompressed
 
@@ -21,7 +22,7 @@ SUFFIXES: tuple[str, ...] = (".jsonl",)
 _LARGEST_TABLE = 1 << 18
 
 
-def write(paths: Sequence[Path], batches: Iterable[Rows], dtype: str, windowed: bool) -> None:
+def write(paths: Sequence[Path], batches: Iterable[Rows], options: Options) -> None:
     with paths[0].open("wb") as file:
         write_stream(file, batches)
 
@@ -62,7 +63,8 @@ def read(paths: Sequence[Path], first_number: int) -> Iterator[Rows]:
 
 def _openings(labels: Labels) -> list[bytes]:
     """Each row's line, up to its first id."""
-    names = map(json.JSONEncoder(ensure_ascii=False).encode, labels.names)
+    # In ASCII, no name can steer a terminal, or end a line for a reader that splits at U+2028.
+    names = map(json.JSONEncoder().encode, labels.names)
     if labels.starts is None or labels.ends is None:
         return [f'{{"name": {name}, "input_ids": ['.encode() for name in names]
     return [
@@ -90,7 +92,7 @@ def _decimal_cells(size: int) -> NDArray[np.bytes_]:
 def _parse(line: bytearray, text: Text, number: int) -> dict[str, Any]:
     try:
         record = json.loads(line)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise text.error(text.line, f"expected a line of JSON from `gputok encode` ({error})") from error
     ids = record.get("input_ids") if isinstance(record, dict) else None
     if not isinstance(ids, list) or not set(map(type, ids)) <= {int} or max(map(abs, ids), default=0) >> 63:

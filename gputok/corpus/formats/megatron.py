@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from gputok.corpus.options import Options
 from gputok.corpus.rows import Labels, Rows, check_row_length
 from gputok.files.block import Positions, number_names
 
@@ -62,12 +63,15 @@ class Index:
         """The length of every row, a batch at a time."""
         for first in range(0, self.rows, _ROWS_AT_ONCE):
             count = min(_ROWS_AT_ONCE, self.rows - first)
-            yield np.fromfile(self.path, "<i4", count, offset=self.lengths_at + 4 * first).astype(np.int64)
+            lengths = np.fromfile(self.path, "<i4", count, offset=self.lengths_at + 4 * first)
+            if lengths.min() < 0:
+                raise ValueError(f"{self.path}: the index is damaged: a sequence has a negative length")
+            yield lengths.astype(np.int64)
 
 
-def write(paths: Sequence[Path], batches: Iterable[Rows], dtype: str, windowed: bool) -> None:
+def write(paths: Sequence[Path], batches: Iterable[Rows], options: Options) -> None:
     with paths[0].open("wb") as ids:
-        _write_index(paths[1], _write_ids(ids, batches), np.dtype(dtype))
+        _write_index(paths[1], _write_ids(ids, batches), np.dtype(options.dtype))
 
 
 def join(paths: Sequence[Path], shards: Sequence[Sequence[Path]]) -> None:
@@ -81,13 +85,13 @@ def join(paths: Sequence[Path], shards: Sequence[Sequence[Path]]) -> None:
 
 def read(paths: Sequence[Path], first_number: int) -> Iterator[Rows]:
     index = Index.open(paths[1])
+    if sum(int(batch.sum()) for batch in index.lengths()) * index.dtype.itemsize != paths[0].stat().st_size:
+        raise ValueError(f"{paths[0]}: the file does not have the size that its index gives")
     with paths[0].open("rb") as file:
         for lengths in index.lengths():
             groups = np.cumsum(lengths) // _IDS_AT_ONCE
             for counts in np.split(lengths, np.flatnonzero(np.diff(groups)) + 1):
                 ids = np.fromfile(file, index.dtype, int(counts.sum()))
-                if len(ids) < counts.sum():
-                    raise ValueError(f"{paths[0]}: the file is shorter than its index says")
                 yield Rows(ids, counts, partial(_numbered, first_number, len(counts)))
                 first_number += len(counts)
 

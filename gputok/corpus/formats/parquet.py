@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,18 +12,20 @@ from typing import Any
 import numpy as np
 
 from gputok.corpus.extras import import_extra
+from gputok.corpus.options import Options
 from gputok.corpus.rows import Ids, Labels, Rows, check_row_length
 
 SUFFIXES: tuple[str, ...] = (".parquet",)
 
 # Readers hold a row group in memory, at 8 bytes an id once it is a tensor.
 _GROUP_BYTES = 1 << 23
+_INTEGER_LISTS = re.compile(r"\w*list<\w+: u?int\d+( not null)?>(\[\d+\])?")
 
 
-def write(paths: Sequence[Path], batches: Iterable[Rows], dtype: str, windowed: bool) -> None:
+def write(paths: Sequence[Path], batches: Iterable[Rows], options: Options) -> None:
     arrow = import_extra("pyarrow", "parquet")
-    places = [("start", arrow.int64()), ("end", arrow.int64())] if windowed else []
-    ids = arrow.list_(arrow.type_for_alias(dtype))
+    places = [("start", arrow.int64()), ("end", arrow.int64())] if options.window else []
+    ids = arrow.list_(arrow.type_for_alias(options.dtype))
     schema = arrow.schema([("name", arrow.string()), *places, ("input_ids", ids)])
     with _writer(paths[0], schema) as writer:
         group: list[Any] = []
@@ -56,6 +59,8 @@ def read(paths: Sequence[Path], first_number: int) -> Iterator[Rows]:
         columns = set(file.schema_arrow.names)
         if "input_ids" not in columns:
             raise ValueError(f"{paths[0]}: the table has no input_ids column")
+        if not _INTEGER_LISTS.fullmatch(found := str(file.schema_arrow.field("input_ids").type)):
+            raise ValueError(f"{paths[0]}: input_ids must hold lists of integers, not {found}")
         for group in range(file.num_row_groups):
             table = file.read_row_group(group)
             lists = table["input_ids"].combine_chunks()

@@ -1,0 +1,76 @@
+"""Finds the characters that a batch lost, without slowing down a corpus that loses none, or very many."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from gputok.corpus.rows import Ids
+from gputok.definition.types import ReplaceRun, ReplaceText, SplitText
+from gputok.encoding.audit import Audit
+from gputok.files.block import Bytes, Positions
+
+if TYPE_CHECKING:
+    from gputok.tokenizer import Tokenizer
+
+_ASCII = 128
+
+
+class LossFinder:
+    """Gives what `Tokenizer.audit` would. That takes about 0.2 s a megabyte for text that has a loss."""
+
+    def __init__(self, tok: Tokenizer) -> None:
+        self._tok = tok
+        self._unk_id = tok._definition.model.unk_id
+        self._alone = tok.audit([chr(byte) for byte in range(_ASCII)])
+        self._added = {frozenset(token.content.lower()) for token in tok._definition.added_tokens}
+        self._is_context_free = _is_context_free(tok)
+
+    def find(self, data: Bytes, starts: Positions, lengths: Positions, ids: Ids) -> Audit:
+        """`ids` are those that the spans became."""
+        is_ascii = data.max(initial=0) < _ASCII
+        has_unknown = self._unk_id is not None and bool((ids == self._unk_id).any())
+        if is_ascii and not has_unknown and not self._alone.dropped:
+            return Audit()
+        # With an id for every byte a loss is unlikely, and on clean text the audit is the faster way.
+        is_suspect = has_unknown or len(ids) < lengths.sum()
+        if is_ascii and is_suspect and self._is_context_free:
+            text = _joined(data, starts, lengths)
+            counts = np.bincount(np.frombuffer(text, np.uint8))
+            present = {chr(byte): int(counts[byte]) for byte in np.flatnonzero(counts)}
+            letters = {character.lower() for character in present}
+            if not any(token <= letters for token in self._added):
+                return self._from_counts(present, text, lengths.cumsum())
+        return self._tok._audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
+
+    def _from_counts(self, present: dict[str, int], text: bytes, ends: Positions) -> Audit:
+        found = Audit()
+        for character in present.keys() & self._alone.first.keys():
+            counter = found.unknown if character in self._alone.unknown else found.dropped
+            counter[character] = present[character]
+            at = text.index(ord(character))
+            row = int(np.searchsorted(ends, at, side="right"))
+            found.first[character] = row, at - (int(ends[row - 1]) if row else 0)
+        return found
+
+
+def _is_context_free(tok: Tokenizer) -> bool:
+    """Whether a character has one fate wherever it stands, outside added tokens."""
+    definition = tok._definition
+    model, steps = definition.model, (*definition.normalizer, *definition.pre_tokenizer.splits)
+    is_plain_bpe = model.kind == "BPE" and not model.ignore_merges and not model.continuation_prefix
+    return (
+        (tok._is_per_character or is_plain_bpe)
+        and definition.pre_tokenizer.frames is None
+        and not any(isinstance(step, ReplaceRun | ReplaceText | SplitText) for step in steps)
+    )
+
+
+def _joined(data: Bytes, starts: Positions, lengths: Positions) -> bytes:
+    ends = starts + lengths
+    if np.array_equal(starts[1:], ends[:-1]):
+        return data[starts[0] : ends[-1]].tobytes()
+    view = data.data
+    return b"".join([view[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)])
