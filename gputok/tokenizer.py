@@ -102,7 +102,7 @@ class Tokenizer:
         `device`, `dtype` and `packed`. By default: int64 `input_ids` and `attention_mask`, [texts, longest].
         """
         texts, is_pair = gather_texts(text, text_pair)
-        return self._encoder.encode(texts, self._encoder.request(cast(dict[str, Any], options), is_pair))
+        return self._encoder.encode(texts, self._encoder.request(cast("dict[str, Any]", options), is_pair))
 
     def encode_bytes(
         self, data: Tensor, lengths: Tensor, starts: Tensor | None = None, **options: Unpack[Options]

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -67,7 +68,8 @@ class Detokenizer:
     def decode(self, rows: object, skip_special: bool, plain: bool) -> list[str]:
         if (skip_special, plain) not in self._spellings:
             self._spellings[skip_special, plain] = self._spell(skip_special, plain)
-        return _native.decode(*_flat_ids(rows), *self._spellings[skip_special, plain])
+        ids, row_ends = _flat_ids(rows)
+        return _native.decode(ids, row_ends, *self._spellings[skip_special, plain], torch.get_num_threads())
 
     def _spell(self, skip_special: bool, plain: bool) -> Spellings:
         # The reference spells a normalized token in its normalized form, and then may not know it as special.

@@ -49,6 +49,7 @@ class Encoder:
             )
         self._source, self._definition = source, definition
         self._tables, self._backend = compiled.tables, backend
+        self._is_native_on_host = self.backend_for(CPU) == "native"
         self.host = Host(compiled)
         self.auditor = Auditor(definition, compiled.tables, self.host)
         self._guard = Guard(self.auditor, compiled.tables, source.strict)
@@ -78,6 +79,13 @@ class Encoder:
 
     def encode(self, source: HostSource, request: Request) -> Batch:
         """`source` is a tuple of texts, or spans on any device."""
+        if request.device is None and self._is_native_on_host and type(source) is tuple:
+            # Asking torch about devices would take a quarter of a short call.
+            batch = self._encode_on(None, source, request)
+            return as_numpy(batch) if request.numpy else batch
+        return self._encode_anywhere(source, request)
+
+    def _encode_anywhere(self, source: HostSource, request: Request) -> Batch:
         origin = source.data.device if isinstance(source, Spans) else CPU
         target = request.device or origin
         device = _indexed(target if origin == CPU else origin)
@@ -91,14 +99,15 @@ class Encoder:
         if route is None and target != CPU:
             batch = self._encode_narrow_and_copy(source, request, target)
         else:
-            tokens, layout = self._tokenize(source, request, route)
-            texts = () if isinstance(source, Spans) else source
-            batch = assemble(
-                request, tokens, layout, lambda ids: self._find_offsets(tokens, layout, ids, texts)
-            )
+            batch = self._encode_on(route, source, request)
             if origin != CPU and request.device and _indexed(target) != device:
                 batch = batch.to(target)
         return as_numpy(batch) if request.numpy else batch
+
+    def _encode_on(self, route: DeviceRoute | None, source: HostSource, request: Request) -> Batch:
+        tokens, layout = self._tokenize(source, request, route)
+        texts = () if isinstance(source, Spans) else source
+        return assemble(request, tokens, layout, lambda ids: self._find_offsets(tokens, layout, ids, texts))
 
     def encode_on_host(self, texts: tuple[Any, ...], request: Request) -> list[int]:
         """One row's ids, whichever back end serves batches."""
@@ -152,9 +161,7 @@ class Encoder:
             ids=request.ids._replace(dtype=narrow),
             extras=tuple((name, channel._replace(dtype=narrow)) for name, channel in request.extras),
         )
-        tokens, layout = self._tokenize(source, on_host, None)
-        texts = () if isinstance(source, Spans) else source
-        batch = assemble(on_host, tokens, layout, lambda ids: self._find_offsets(tokens, layout, ids, texts))
+        batch = self._encode_on(None, source, on_host)
         narrowed = Batch(
             {
                 name: batch[name]

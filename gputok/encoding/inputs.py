@@ -33,11 +33,15 @@ def text_tuple(texts: object, name: str) -> tuple[Any, ...]:
     return tuple(texts)
 
 
+def _is_pair(item: Any) -> bool:
+    return type(item) in (tuple, list) and len(item) == 2
+
+
 def gather_texts(text: object, text_pair: object) -> tuple[tuple[Any, ...], bool]:
     """All first texts and then all second ones, and whether there are second ones."""
     firsts = text_tuple(text, "text")
     if text_pair is None:
-        if firsts and all(type(item) in (tuple, list) and len(item) == 2 for item in firsts):
+        if firsts and _is_pair(firsts[0]) and all(map(_is_pair, firsts)):
             return tuple(pair[side] for side in (0, 1) for pair in firsts), True
         return firsts, False
     seconds = text_tuple(text_pair, "text_pair")

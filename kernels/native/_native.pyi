@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputok.kernels import tables
-from gputok.kernels.contract import Layout
 
 def available_isas() -> list[str]:
     """The instruction sets that this CPU has, best first."""
@@ -17,15 +16,17 @@ def decode(
     spellings: bytes,
     bounds: NDArray[np.int64],
     longest_spelling: int,
+    threads: int,
     /,
 ) -> list[str]: ...
 def empty_block(size: int, /) -> Block: ...
 
 @final
-class Block:
-    """Pooled memory, which goes back to the pool when the last view of it dies."""
+class Block(bytearray):
+    """Pooled memory, which goes back to the pool when the last view of it dies.
 
-    def __buffer__(self, flags: int, /) -> memoryview: ...
+    It is only a buffer. Before Python 3.12, the base class is the one way to tell NumPy's stubs so.
+    """
 
 @final
 class Tokens:
@@ -44,9 +45,8 @@ class Tokens:
     def gather(self, header: NDArray[Any], out: NDArray[np.uint8], /) -> None:
         """Copy the texts end to end. `header` gets int64 [3, count]: lengths, starts and zeros."""
 
-    def place(
-        self, layout: Layout, kind: int, values: tuple[int, ...], item_size: int, mask: bool, /
-    ) -> tuple[Block, Block | None]: ...
+    def place(self, *arguments: object) -> tuple[Block, Block | None]:
+        """Takes the fields of a `Layout`; a channel's kind, values and item size; and whether to mask."""
 
 @final
 class Tables:

@@ -54,7 +54,7 @@ class NativeTokens:
 
     def place(self, layout: Layout, channel: Channel, mask: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
         dtype, shape = NUMPY_TYPES[channel.dtype], output_shape(layout, channel)
-        out, attention = self.core.place(layout, channel.kind, channel.values, dtype.itemsize, mask)
+        out, attention = self.core.place(*layout, channel.kind, channel.values, dtype.itemsize, mask)
         return (
             torch.from_numpy(np.ndarray(shape, dtype, out)),
             None if attention is None else torch.from_numpy(np.ndarray(shape, dtype, attention)),

@@ -11,6 +11,12 @@
 /* Below this many bytes or cells, handing the GIL over would cost more than the work. */
 #define SMALL_WORK 4096
 
+INLINE PyThreadState *release_gil_for(int64_t work) { return work > SMALL_WORK ? PyEval_SaveThread() : NULL; }
+
+INLINE void regain_gil(PyThreadState *state) {
+    if (state) PyEval_RestoreThread(state);
+}
+
 #define AS_VIEW_FIELD(type, name) Py_buffer name;
 typedef struct {
     PyObject_HEAD

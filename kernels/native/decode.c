@@ -10,6 +10,9 @@
 
 enum { INNER, FIRST, LAST, LONG = 255, SHORT_SIZE = 8 };
 
+#define IDS_PER_TASK (1 << 15)
+#define WAVE_BYTES_PER_THREAD ((size_t)4 << 20)
+
 typedef struct {
     const uint8_t *kept, *shorts, *spellings;
     const int64_t *bounds;
@@ -43,39 +46,76 @@ static size_t spell_row(const Speller *shared, const volatile uint64_t *ids, siz
         memcpy(out + size, spelling, SHORT_SIZE);
         size += __builtin_expect(length == LONG, 0) ? spell_token(shared, INNER, id, out + size) : length;
     }
-    *seen |= bits;
+    *seen = bits;
     return has_last ? size + spell_token(shared, LAST, last, out + size) : size;
 }
 
-static PyObject *decode_rows(const Speller *speller, const uint64_t *ids, const int64_t *ends, Py_ssize_t rows,
-                             size_t longest_spelling) {
-    size_t longest_row = 0;
-    for (Py_ssize_t row = 0; row < rows; row++)
-        longest_row = GREATER(longest_row, (size_t)(ends[row] - (row ? ends[row - 1] : 0)));
-    Buffer buffer = take_buffer(longest_row * longest_spelling + SHORT_SIZE);
-    PyObject *texts = buffer.memory ? PyList_New(rows) : PyErr_NoMemory();
-    for (Py_ssize_t row = 0; texts && row < rows; row++) {
-        int64_t begin = row ? ends[row - 1] : 0;
-        uint64_t seen = 0;
-        size_t size = spell_row(speller, ids + begin, (size_t)(ends[row] - begin), buffer.memory, &seen);
-        PyObject *text = seen >> 32 ? PyErr_Format(PyExc_OverflowError,
-                                                   "row %zd has an id below 0 or above 2**32 - 1; "
-                                                   "replace ignored labels such as -100 before decoding", row)
-                                    : PyUnicode_DecodeUTF8(buffer.memory, (Py_ssize_t)size, "replace");
-        if (!text || PyList_SetItem(texts, row, text)) Py_CLEAR(texts);
+/* Rows that are spelled together, by several threads and without the GIL, before each becomes a str. */
+typedef struct { size_t size; uint64_t seen; } Spelled;
+typedef struct {
+    const Speller *speller;
+    const uint64_t *ids;
+    const int64_t *ends;
+    size_t longest_spelling, first, last, tasks;
+    Spelled *rows;
+    uint8_t *out;
+} Wave;
+
+INLINE size_t row_begin(const Wave *wave, size_t row) { return row ? (size_t)wave->ends[row - 1] : 0; }
+
+static size_t room_before(const Wave *wave, size_t row) {
+    return (row_begin(wave, row) - row_begin(wave, wave->first)) * wave->longest_spelling + (row - wave->first) * SHORT_SIZE;
+}
+
+static void spell_share(void *context, size_t task) {
+    const Wave *wave = context;
+    size_t count = wave->last - wave->first;
+    for (size_t i = share_start(count, wave->tasks, task); i < share_start(count, wave->tasks, task + 1); i++) {
+        size_t row = wave->first + i, begin = row_begin(wave, row);
+        wave->rows[i].size = spell_row(wave->speller, wave->ids + begin, row_begin(wave, row + 1) - begin,
+                                       wave->out + room_before(wave, row), &wave->rows[i].seen);
+    }
+}
+
+static bool decode_wave(Wave *wave, int threads, PyObject *texts) {
+    size_t count = wave->last - wave->first, ids = row_begin(wave, wave->last) - row_begin(wave, wave->first);
+    Buffer buffer = take_buffer(count * sizeof(Spelled) + room_before(wave, wave->last));
+    if (!buffer.memory) return PyErr_NoMemory() != NULL;
+    wave->rows = buffer.memory;
+    wave->out = (uint8_t *)(wave->rows + count);
+    wave->tasks = LESSER(task_count(ids, IDS_PER_TASK, threads), count);
+    PyThreadState *state = release_gil_for((int64_t)ids);
+    run_tasks(spell_share, wave, wave->tasks, threads);
+    regain_gil(state);
+    bool ok = true;
+    for (size_t row = wave->first; ok && row < wave->last; row++) {
+        Spelled spelled = wave->rows[row - wave->first];
+        const char *bytes = (const char *)wave->out + room_before(wave, row);
+        PyObject *text = spelled.seen >> 32 ? PyErr_Format(PyExc_OverflowError,
+                                                           "row %zu has an id below 0 or above 2**32 - 1; "
+                                                           "replace ignored labels such as -100 before decoding", row)
+                                            : PyUnicode_DecodeUTF8(bytes, (Py_ssize_t)spelled.size, "replace");
+        ok = text && !PyList_SetItem(texts, (Py_ssize_t)row, text);
     }
     return_buffer(buffer);
-    return texts;
+    return ok;
 }
 
 PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer views[6];
     Py_ssize_t longest_spelling;
-    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*n", views, views + 1, views + 2, views + 3, views + 4, views + 5, &longest_spelling))
+    int threads;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*ni", views, views + 1, views + 2, views + 3, views + 4, views + 5,
+                          &longest_spelling, &threads))
         return NULL;
     Speller speller = {views[2].buf, views[3].buf, views[4].buf, views[5].buf, (uint64_t)views[2].len};
-    Py_ssize_t rows = views[1].len / (Py_ssize_t)sizeof(int64_t);
-    PyObject *texts = decode_rows(&speller, views[0].buf, views[1].buf, rows, (size_t)longest_spelling);
+    Wave wave = {.speller = &speller, .ids = views[0].buf, .ends = views[1].buf, .longest_spelling = (size_t)longest_spelling};
+    size_t rows = (size_t)views[1].len / sizeof(int64_t);
+    PyObject *texts = PyList_New((Py_ssize_t)rows);
+    for (; texts && wave.first < rows; wave.first = wave.last) {
+        while (wave.last < rows && room_before(&wave, wave.last) < WAVE_BYTES_PER_THREAD * GREATER(threads, 1)) wave.last++;
+        if (!decode_wave(&wave, threads, texts)) Py_CLEAR(texts);
+    }
     for (int i = 0; i < 6; i++) PyBuffer_Release(views + i);
     return texts;
 }

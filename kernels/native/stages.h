@@ -81,6 +81,16 @@ void prepare_buffers_for_fork(void);
 void run_tasks(void (*task)(void *context, size_t number), void *context, size_t count, int threads);
 void prepare_threads_for_fork(void);
 
+#define TASKS_PER_THREAD 8
+
+INLINE size_t task_count(size_t work, size_t work_per_task, int threads) {
+    return threads < 2 ? 1 : GREATER(1, LESSER(work / work_per_task, (size_t)threads * TASKS_PER_THREAD));
+}
+
+INLINE size_t share_start(size_t total, size_t tasks, size_t task) {
+    return total / tasks * task + LESSER(task, total % tasks);
+}
+
 typedef struct { int32_t value, length; } Match;
 
 #endif

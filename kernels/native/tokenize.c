@@ -8,17 +8,8 @@
 #define CHECKED_BYTES_PER_TASK (1 << 19)
 #define SCANNED_BYTES_PER_TASK (1 << 15)
 #define PLACED_CELLS_PER_TASK (1 << 15)
-#define TASKS_PER_THREAD 8
 /* Streaming stores run at half the speed of ordinary ones while the outputs fit a cache, and at twice beyond. */
 #define SMALLEST_STREAMED_BYTES (24 << 20)
-
-static size_t task_count(size_t work, size_t work_per_task, int threads) {
-    return threads < 2 ? 1 : GREATER(1, LESSER(work / work_per_task, (size_t)threads * TASKS_PER_THREAD));
-}
-
-static size_t share_start(size_t total, size_t tasks, size_t task) {
-    return total / tasks * task + LESSER(task, total % tasks);
-}
 
 typedef struct {
     const Job *job;

@@ -42,12 +42,6 @@ static Tokens *new_tokens(TablesObject *owner, Py_ssize_t count, int watch, int 
     return (Tokens *)PyErr_NoMemory();
 }
 
-static PyThreadState *release_gil_for(int64_t work) { return work > SMALL_WORK ? PyEval_SaveThread() : NULL; }
-
-static void regain_gil(PyThreadState *state) {
-    if (state) PyEval_RestoreThread(state);
-}
-
 static PyObject *run(Tokens *self) {
     size_t direct = 0;
     PyThreadState *state = release_gil_for(self->bytes);
@@ -224,7 +218,7 @@ static PyObject *place_tokens(Tokens *self, PyObject *args) {
     int64_t values[MOST_VALUES];
     PyObject *value_tuple, *out = NULL, *mask = NULL, *result = NULL;
     Py_buffer plan;
-    if (!PyArg_ParseTuple(args, "(LLLppLLLz*p)iO!ip", &rows, &width, &budget, &keep_tail, &pad_left, &before, &between,
+    if (!PyArg_ParseTuple(args, "LLLppLLLz*piO!ip", &rows, &width, &budget, &keep_tail, &pad_left, &before, &between,
                           &after, &plan, &packed, &kind, &PyTuple_Type, &value_tuple, &item_size, &wants_mask))
         return NULL;
     Placement job = {self->texts, &self->job.tables->direct_map, rows, width, budget, before, between, after,
