@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 Positions = NDArray[np.int64]
+BLANKS = bytes(range(ord(" ") + 1))
 
 
 @dataclass(frozen=True)
@@ -45,4 +46,4 @@ def number_names(first: int, count: int) -> list[str]:
 
 def header_name(line: bytes | bytearray) -> str:
     """A header line without its `>` or `@`. A byte that is not UTF-8 stays visible, as `\\xe9`."""
-    return line.strip()[1:].lstrip().decode(errors="backslashreplace")
+    return line.lstrip(BLANKS)[1:].strip().decode(errors="backslashreplace")

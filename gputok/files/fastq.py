@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gputok.files._scan import take_tidy_fastq
-from gputok.files.block import Block, as_array, header_name
+from gputok.files.block import BLANKS, Block, as_array, header_name
 from gputok.files.text import Text
 
-_BLANKS = bytes(range(ord(" ") + 1))
 # Letters are two fifths of a file, and each block has a fixed cost: a block a chunk was 15% slower.
 _BLOCK_BYTES = 1 << 21
 
@@ -87,7 +86,7 @@ class _LineParser:
 
     def parse(self, chunk: bytearray, records: _Records) -> None:
         for line in chunk.splitlines():
-            if letters := line.translate(None, _BLANKS):
+            if letters := line.translate(None, BLANKS):
                 self._take(line, letters)
             if self._quality_widths is not None and not self._missing:
                 records.add(self._header, self._sequence)

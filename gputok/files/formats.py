@@ -45,7 +45,7 @@ _FOREIGN: dict[Format, list[tuple[bytes, str, str]]] = {
         ),
     ],
 }
-_FIRST_CONTENT = re.compile(rb"^[ \t\v\f]*([^\s;])", re.MULTILINE)
+_FIRST_CONTENT = re.compile(rb"^[\0-\t\v- ]*([^\0- ;])", re.MULTILINE)
 
 
 def describe_binary(head: bytes) -> str:

@@ -20,7 +20,7 @@ CHUNK_BYTES = 1 << 19
 
 _BGZIP_BLOCK = re.compile(rb"\x1f\x8b\x08\x04.{6}\x06\0BC\x02\0(..)", re.DOTALL)
 _BGZIP_END_BYTES = 28
-_SEQUENCE_LINE = re.compile(rb"\s*[^\s>;@#]")
+_SEQUENCE_LINE = re.compile(rb"[\0- ]*[^\0- >;@#]")
 
 
 def label_of(path: AnyPath) -> str:

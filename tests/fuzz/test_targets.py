@@ -63,3 +63,9 @@ def test_a_tag_left_open_in_one_record_does_not_hide_a_header_in_the_next():
     path = folder_holding({"joined.fa": b">a\nMKV<mas\n>b\nAC>c\nGT\n"}) / "joined.fa"
     with pytest.raises(ValueError, match="line 4"):
         list(read_sequences(path))
+
+
+@pytest.mark.parametrize("chunk_bytes", [8, 1000])
+def test_a_control_character_before_a_header_is_a_blank(chunk_bytes):
+    path = folder_holding({"odd.fa": b"\x1a>a\nAC\n\x07>a long name for b\nGT\n"}) / "odd.fa"
+    assert sequences.records_of(path, chunk_bytes) == [("a", b"AC"), ("a long name for b", b"GT")]
