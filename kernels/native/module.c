@@ -162,7 +162,9 @@ PyMODINIT_FUNC PyInit__native(void) {
         Py_DECREF(module);
         return NULL;
     }
-    prepare_buffers_for_fork();
-    prepare_threads_for_fork();
+    /* This function may run again in one process, and two handlers that take one lock would hang a fork. */
+    static bool is_prepared;
+    if (!is_prepared) prepare_buffers_for_fork(), prepare_threads_for_fork();
+    is_prepared = true;
     return module;
 }

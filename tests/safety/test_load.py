@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from importlib.util import module_from_spec, spec_from_file_location
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from safety.kit import IS_SANITIZED, MIB, every_kind, in_child, reads, threads
 
 from benchmarks import specimens
 from gputok import Tokenizer
+from gputok.kernels.native import _native
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 KINDS = ["dna", "6-mers", "bpe"]
@@ -263,3 +265,15 @@ def test_ctrl_c_during_a_long_call():
             assert frozen(tok(text[:5000])) == expected
 
     in_child(interrupt)
+
+
+def test_fork_after_the_extension_was_initialized_twice():
+    """As when a program embeds Python twice. Handlers that each took the pool's lock would hang the fork."""
+
+    def fork():
+        module_from_spec(spec_from_file_location("again._native", _native.__file__))
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(120)
+        in_child(lambda: None)
+
+    in_child(fork)
