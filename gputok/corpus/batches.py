@@ -30,7 +30,7 @@ class BatchEncoder:
             "return_attention_mask": False,
             "dtype": getattr(torch, narrowest_type(tok)),
         }
-        self._options = defaults | options
+        self._options: dict[str, Any] = defaults | options | {"return_tensors": "np"}
         for name in ("packed", "return_overflowing_tokens"):
             if options.get(name):
                 raise ValueError(
@@ -42,9 +42,7 @@ class BatchEncoder:
             raise ValueError(
                 f"the batch has no column {self._column!r}: pass column= with one of {list(batch)}"
             )
-        encoded = self._tok(
-            np.asarray(batch[self._column], object).tolist(), **self._options | {"return_tensors": "np"}
-        )
+        encoded = self._tok(np.asarray(batch[self._column], object).tolist(), **self._options)
         kept = {name: values for name, values in batch.items() if name != self._column}
         return kept | {name: _column(values) for name, values in encoded.items()}
 

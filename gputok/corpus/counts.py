@@ -34,7 +34,8 @@ class Counts:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Counts:
-        return cls(**saved | {"unknown": Counter(saved["unknown"]), "dropped": Counter(saved["dropped"])})
+        counters: dict[str, Any] = {name: Counter(saved[name]) for name in ("unknown", "dropped")}
+        return cls(**saved | counters)
 
     @classmethod
     def total(cls, parts: Iterable[Counts]) -> Counts:

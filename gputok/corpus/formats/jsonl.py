@@ -51,7 +51,7 @@ def read(paths: Sequence[Path], first_number: int) -> Iterator[Rows]:
     with open_decompressed(paths[0]) as (content, _):
         text = Text(content, paths[0])
         while chunk := text.read_lines():
-            records = []
+            records: list[dict[str, Any]] = []
             for line in chunk.splitlines():
                 if line.strip():
                     records.append(_parse(line, text, first_number + len(records)))
@@ -97,7 +97,8 @@ def _parse(line: bytearray, text: Text, number: int) -> dict[str, Any]:
     ids = record.get("input_ids") if isinstance(record, dict) else None
     if not isinstance(ids, list) or not set(map(type, ids)) <= {int} or max(map(abs, ids), default=0) >> 63:
         raise text.error(text.line, 'expected an object whose "input_ids" is a list of integers')
-    return {"name": number, **record, "input_ids": np.array(ids, np.int64)}
+    name = record.get("name")
+    return {**record, "name": number if name is None else name, "input_ids": np.array(ids, np.int64)}
 
 
 def _gather(records: list[dict[str, Any]]) -> Rows:
