@@ -11,10 +11,13 @@ from gputok.kernels import tables as t
 from gputok.kernels.tables import Tables
 from gputok.kernels.triton import chain, match, merges, words
 from gputok.kernels.triton.common import END_OF_FIRST_TEXT, INERT, WORD_START
+from gputok.kernels.triton.launch import INTERPRETED
 
 # Every tile size of join's kernels divides this.
 _ROUNDING = 4096
 _MERGE_ROUNDS = 3
+# The interpreter's time goes by the steps of the longest walk.
+_BLOCK = 8 if INTERPRETED else 128
 
 
 class Stream(NamedTuple):
@@ -111,7 +114,7 @@ class Joiner:
     ) -> tuple[Tensor, Tensor | None, Tensor]:
         tables = self._tables
         # Larger blocks keep the table of exits small where tokens are very long.
-        block_size = 128 if tables.longest_token <= 512 else 1024
+        block_size = _BLOCK if tables.longest_token <= 512 else 8 * _BLOCK
         blocks = stream.size // block_size
         exits = steps.new_empty((blocks, tables.longest_token))
         chain.find_block_exits(exits.numel(), exits, steps, blocks, block_size, tables.longest_token)
