@@ -144,10 +144,11 @@ class _Matcher:
             if token.single_word and any(unicode.contains(WORD, c) for c in neighbours):
                 continue
             bare = (max(start, done), stop)
+            # Neither walk goes over what is done, so that many tokens in one run of whitespace stay linear.
             if token.lstrip:
-                start = max(_skip_spaces(characters, start, -1), done)
+                start = done + _skip_spaces(characters[done:start], max(start - done, 0), -1)
             if token.rstrip:
-                stop = _skip_spaces(characters, stop, 1)
+                stop = _skip_spaces(characters, max(stop, done), 1)
             if start >= stop:
                 # The reference fails on this text too, or drops the token: an earlier one swallowed it.
                 if start > stop:

@@ -11,6 +11,7 @@ from torch import Tensor
 from gputok.compiler.compile import Compiled
 from gputok.encoding.inputs import immutable_texts
 from gputok.encoding.outputs import place_plain
+from gputok.encoding.sizes import require_host_memory
 from gputok.kernels import contract as c
 from gputok.kernels import tables as t
 from gputok.kernels.contract import Layout, Spans
@@ -18,6 +19,9 @@ from gputok.kernels.native.backend import NativeBackend, NativeTokens
 from gputok.kernels.tables import Int64s
 
 HostSource = Spans | tuple[Any, ...]
+# What the rules take as Python runs them, measured.
+_RULE_BYTES_PER_BYTE = 180
+_TOO_LONG_FOR_RULES = "one text needs a host rule (see the tokenizer's repr), so pass it in shorter pieces"
 
 
 class FlatTokens(NamedTuple):
@@ -50,7 +54,9 @@ class Host:
         tokens = self.read(source, watch | rules, offsets, False, is_pair)
         if tokens.core.flags & rules:
             for number in tokens.raising(rules).tolist():
-                tokens.core.rescan(number, *self._compiled.scan_on_host(tokens.core.text_bytes(number)))
+                text = tokens.core.text_bytes(number)
+                require_host_memory(len(text) * _RULE_BYTES_PER_BYTE, _TOO_LONG_FOR_RULES)
+                tokens.core.rescan(number, *self._compiled.scan_on_host(text))
         return tokens
 
     def flat_tokens(self, texts: tuple[bytes, ...], offsets: bool) -> FlatTokens:

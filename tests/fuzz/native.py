@@ -28,6 +28,8 @@ LONGEST_INPUT = 400
 # A tokenizer takes far longer to load than to run, and most mutations leave its part of the input alone.
 DEFINITION_BYTES = 72
 PIECES = [piece.encode() for piece in (*"ACGT", "[MASK]", *documents.CHARACTERS, *documents.ADDED)]
+# Around the sizes of vectors and, rarely, past a block of the BPE search.
+REPEATS = [*[1, 2, 3, 7, 16, 17, 33, 65] * 4, 1000]
 DTYPES = [torch.int64, torch.int32, torch.int16, torch.uint8]
 EXTRAS = ["return_token_type_ids", "return_special_tokens_mask", "return_offsets_mapping", "return_length"]
 
@@ -61,7 +63,7 @@ def _text(choices):
             pieces.append(choices.pick(PIECES))
         else:
             unit = b"".join(choices.several(PIECES[:4] if kind < 4 else PIECES, 4))
-            pieces.append(unit * choices.pick([1, 2, 3, 7, 16, 17, 33, 65]))
+            pieces.append((unit * choices.pick(REPEATS))[:2100])
     return b"".join(pieces)
 
 

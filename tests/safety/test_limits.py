@@ -1,16 +1,20 @@
 """Past a limit, a refusal that names it; just below, a working tokenizer. Both in little memory."""
 
+import os
 import sys
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from core.kit import reference_ids
 from fuzz.documents import replace, template
 from safety.kit import IS_SANITIZED, MIB, every_kind, in_child, reads
 
 import gputok
 from benchmarks.specimens import added, bpe_document, document, generated_dna, load
+from gputok.compiler import unicode
 from gputok.encoding import audit
 
 pytestmark = pytest.mark.skipif(
@@ -134,6 +138,22 @@ def test_an_output_too_large_is_refused(case, chromosome):
             call(tok, chromosome)
 
     in_child(refuse, 100 * MIB)
+
+
+def test_a_chromosome_that_needs_a_host_rule_is_refused_if_it_cannot_fit(chromosome, monkeypatch):
+    tok = every_kind()["host rules"]
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 2**18, "SC_PAGE_SIZE": 4096}.get)
+    with pytest.raises(ValueError, match="shorter pieces"):
+        tok(chromosome + b"<X>")
+
+
+@pytest.mark.parametrize("rule", ["lstrip", "rstrip"])
+def test_tokens_in_one_run_of_whitespace_take_linear_work(rule):
+    content, text = letters([added("\n", **{rule: True})]), "A" + "\n" * 300 + "C"
+    tok = load(content)
+    with mock.patch.object(unicode, "contains", wraps=unicode.contains) as asked:
+        assert tok(text).input_ids.tolist() == reference_ids(content, [text])
+    assert 0 < asked.call_count < 4 * len(text)
 
 
 @pytest.mark.parametrize("kind", ["dna", "bpe"])
