@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from functools import cache
 from typing import overload
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from gputok.kernels.device import upload_for_good
 
 _CODES = "ACGTUMRWSYKVHDBN"
 _COMPLEMENTS = "TGCAAKYWSRMBDHVN"
@@ -68,7 +71,7 @@ def one_hot(
     if lengths is not None:
         columns = torch.arange(data.shape[-1], device=data.device)
         data = data * (columns < lengths.to(data.device).unsqueeze(-1))
-    encoded = _one_hot_table(data.device, dtype)[data]
+    encoded = _one_hot_table(data.device).to(dtype)[data]
     return encoded.transpose(-1, -2).contiguous() if channels_first else encoded
 
 
@@ -100,10 +103,10 @@ def _check_bytes(data: Tensor, lengths: Tensor | None) -> None:
 
 @cache
 def _complement_table(device: torch.device) -> Tensor:
-    return torch.tensor(list(COMPLEMENT), dtype=torch.uint8, device=device)
+    return upload_for_good(np.array(list(COMPLEMENT), np.uint8), device)
 
 
 @cache
-def _one_hot_table(device: torch.device, dtype: torch.dtype) -> Tensor:
+def _one_hot_table(device: torch.device) -> Tensor:
     rows = [[byte in letters for letters in _CHANNELS] for byte in range(256)]
-    return torch.tensor(rows, dtype=dtype, device=device)
+    return upload_for_good(np.array(rows), device)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from functools import cache
 from typing import Any, Final
@@ -18,6 +20,15 @@ COUNTS, SOURCES, STATES = range(3)
 DIRECT, STORED, FLAGGED = range(3)
 # Up to this many texts, copying the whole header is quicker than launching a reduction first.
 _FEW_TEXTS: Final = 4096
+_KEPT: dict[tuple[Any, ...], torch.Tensor] = {}
+
+
+def _require_no_capture() -> None:
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "gputok cannot copy from the host while a CUDA graph is captured: keep lengths and starts on the "
+            "GPU, and make the same call once before capturing"
+        )
 
 
 def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:
@@ -25,11 +36,7 @@ def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     if device.type != "cuda":
         return tensor.to(device)
-    if torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(
-            "gputok cannot copy from the host while a CUDA graph is captured: keep lengths and starts on the "
-            "GPU, and make the same call once before capturing"
-        )
+    _require_no_capture()
     return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
 
 
@@ -44,23 +51,34 @@ def download(tensor: torch.Tensor) -> NDArray[Any]:
 
 
 def upload_for_good(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    """A tensor that any stream may use from now on, and autograd too."""
-    with torch.inference_mode(False):
-        if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+    """A read-only tensor that any stream may use from now on, and autograd too.
+
+    On a GPU it is never freed, since queued kernels and captured graphs may outlive its owner. Equal arrays
+    share one, so loading a tokenizer again takes no more memory.
+    """
+    if device.type != "cuda":
+        with torch.inference_mode(False):
             return upload(array, device)
-        # The host waits only for this copy, not for the caller's stream.
-        stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-        with torch.cuda.stream(stream):
-            tensor = upload(array, device)
-        copied = stream.record_event()
-        while not copied.query():
-            pass
-        return tensor
+    key = (device, array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
+    if key not in _KEPT:
+        _require_no_capture()
+        # torch.compile's CUDA graphs claim whatever their own thread allocates while they warm up.
+        with ThreadPoolExecutor(1) as other_thread:
+            _KEPT.setdefault(key, other_thread.submit(_upload_and_finish, array, device).result())
+    return _KEPT[key]
+
+
+def _upload_and_finish(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """Waits only for this copy, not for the caller's stream."""
+    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    with torch.cuda.device(device), torch.cuda.stream(stream):
+        tensor = upload(array, device)
+        stream.record_event().synchronize()
+    return tensor
 
 
 @cache
 def constant(values: tuple[int, ...], device: torch.device) -> torch.Tensor:
-    """Never evicted, since a captured graph may hold its address."""
     return upload_for_good(np.array(values, np.int32), device)
 
 

@@ -15,11 +15,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 from benchmarks.gpu_check.setting import SHARES, Setting
 
 CHECKS = (*(f"agreement:{share}" for share in range(SHARES)), "large", "streams", "loader")
-TIMINGS = ("tiles", "table")
+TIMINGS = ("table", "tiles")
+SECONDS_A_STAGE = 300
 SANITIZER = ("compute-sanitizer", "--error-exitcode", "1", "--print-limit", "3")
 
 
@@ -27,27 +29,28 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("stages", nargs="*", help="agreement, large, streams, loader, memory, tiles or table")
     parser.add_argument("--rehearse", action="store_true", help="run small cases under Triton's interpreter")
-    parser.add_argument("--fasta", type=Path, help="time on these bases, not on generated ones")
+    parser.add_argument("--fasta", type=Path, help="time on this plain FASTA's bases, not on generated ones")
     parser.add_argument("--bpe", help="time this BPE tokenizer, not one trained on generated bases")
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     return parser.parse_args()
 
 
 def run_stage(stage: str) -> bool:
-    command = [sys.executable, "-m", "benchmarks.gpu_check", *sys.argv[1:], "--inside", stage]
+    command = [sys.executable, "-u", "-m", "benchmarks.gpu_check", *sys.argv[1:], "--inside", stage]
     environment = os.environ.copy()
     if stage == "memory":
         # With torch's caching, a read past a tensor would land in its neighbour unnoticed.
         command, environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = [*SANITIZER, *command], "1"
     began = time.perf_counter()
-    result = subprocess.run(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-    verdict = "FAILED" if result.returncode else "ok"
-    print(
-        f"== {stage}: {verdict} in {time.perf_counter() - began:.0f} s\n{result.stdout}", end="", flush=True
-    )
-    return not result.returncode
+    with subprocess.Popen(command, env=environment, stdout=PIPE, stderr=STDOUT, text=True) as process:
+        try:
+            output = process.communicate(timeout=SECONDS_A_STAGE)[0]
+        except subprocess.TimeoutExpired:
+            process.kill()
+            output = f"{process.communicate()[0]}stopped after {SECONDS_A_STAGE} s\n"
+    verdict = "FAILED" if process.returncode else "ok"
+    print(f"== {stage}: {verdict} in {time.perf_counter() - began:.0f} s\n{output}", end="", flush=True)
+    return not process.returncode
 
 
 def main() -> int:
@@ -66,16 +69,12 @@ def main() -> int:
     elif not torch.cuda.is_available():
         sys.exit("gpu-check needs a GPU, and this torch sees none; --rehearse runs it under the interpreter")
 
-    def chosen(*stages: str) -> list[str]:
-        return [
-            stage
-            for stage in stages
-            if stage.partition(":")[0] in (arguments.stages or [stage.partition(":")[0]])
-        ]
+    names = {stage.partition(":")[0] for stage in (*CHECKS, "memory", *TIMINGS)}
 
-    if unknown := set(arguments.stages) - {
-        stage.partition(":")[0] for stage in (*CHECKS, "memory", *TIMINGS)
-    }:
+    def chosen(*stages: str) -> list[str]:
+        return [stage for stage in stages if stage.partition(":")[0] in (arguments.stages or names)]
+
+    if unknown := set(arguments.stages) - names:
         sys.exit(f"there is no stage named {unknown.pop()!r}; see --help")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(run_stage, chosen(*CHECKS)))

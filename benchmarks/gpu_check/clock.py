@@ -14,7 +14,7 @@ from torch import Tensor
 from benchmarks import specimens
 from benchmarks.gpu_check.setting import Setting
 from gputok import Tokenizer
-from gputok.data import read_sequences
+from gputok.data import Windows
 
 
 def seconds(work: Callable[[], object], setting: Setting, calls: int = 10) -> float:
@@ -35,7 +35,10 @@ def bases(setting: Setting) -> Tensor:
     """64 Mi upper-case bases on the device. A shorter file is repeated."""
     size = 2**8 if setting.is_rehearsal else 2**26
     if setting.fasta:
-        text = b"".join(sequence.upper().replace(b"N", b"") for _, sequence in read_sequences(setting.fasta))
+        windows = Windows(setting.fasta, 1024)
+        text = b"".join(
+            windows[at].upper().replace(b"N", b"") for at in range(min(len(windows), size // 512))
+        )
     else:
         text = specimens.generated_dna(size)
     return torch.from_numpy(np.resize(np.frombuffer(text, np.uint8), size)).to(setting.device)

@@ -81,12 +81,11 @@ def check_busy_side_stream(tok: Tokenizer, native: Tokenizer) -> None:
 
 
 def check_compiled(tok: Tokenizer, native: Tokenizer, setting: Setting) -> None:
-    compiler = "aot_eager" if setting.is_rehearsal else "inductor"
-    encode = torch.compile(
-        lambda *both: tok.encode_bytes(*both, **fixed(64)), fullgraph=True, backend=compiler
-    )
-    for rows in (2, 5):
-        texts = _texts(native, rows, 70, rows)
+    """The first call uploads the tables, inside the warm-up of the compiler's CUDA graph."""
+    how = {"backend": "aot_eager"} if setting.is_rehearsal else {"mode": "reduce-overhead"}
+    encode = torch.compile(lambda *both: tok.encode_bytes(*both, **fixed(64)), fullgraph=True, **how)
+    for seed, rows in enumerate((2, 2, 2, 2, 5)):
+        texts = _texts(native, rows, 70, seed)
         got = encode(*(tensor.to(setting.device) for tensor in to_bytes(texts)))
         assert_same(got, native(texts, **fixed(64)), "torch.compile")
 

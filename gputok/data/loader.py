@@ -183,7 +183,8 @@ class Loader:
             generator=torch.Generator(),
         )
         # The pinning thread takes the current GPU, where it would otherwise start a context on GPU 0.
-        with torch.cuda.device(self._device) if on_gpu else nullcontext():
+        # The seed for the workers is drawn on the default device, which must be the generator's.
+        with torch.cuda.device(self._device) if on_gpu else nullcontext(), torch.device("cpu"):
             parcels = iter(loader)
         try:
             yield from self._conveyor.deliver(map(self._finisher.inspect, parcels), self._finisher.encode)

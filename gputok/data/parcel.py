@@ -128,7 +128,7 @@ def _collate(values: list[Any]) -> Tensor | list[Any]:
         return torch.stack(values).detach()
     if isinstance(values[0], np.ndarray | np.generic):
         return torch.from_numpy(np.stack(values))
-    return torch.tensor(values)
+    return torch.tensor(values, device="cpu")
 
 
 def _numeric_shape(value: Any) -> tuple[int, ...] | None:

@@ -70,7 +70,8 @@ class DeviceRoute:
         return None if rows is None else Batch(input_ids=rows[0], attention_mask=rows[1])
 
     def from_device(self, spans: Spans, offsets: bool) -> DeviceTokens:
-        if self._needs_scratch and spans.capacity > max(_FREE_CAPACITY, spans.data.shape[0]):
+        is_unbounded = spans.starts is not None and spans.longest == spans.data.shape[0]
+        if self._needs_scratch and is_unbounded and spans.capacity > _FREE_CAPACITY:
             spans = _measured(spans)
         watch = self._guard.byte_flags | self._host_flags(offsets)
         tokens = self._backend.tokenize(spans, watch, offsets)
@@ -86,7 +87,10 @@ class DeviceRoute:
         """The header and the bytes cross the bus in one copy."""
         split = _HEADER_BYTES * survey.core.count
         parcel = torch.empty(
-            split + survey.core.byte_count, dtype=torch.uint8, pin_memory=self.device.type == "cuda"
+            split + survey.core.byte_count,
+            dtype=torch.uint8,
+            device="cpu",
+            pin_memory=self.device.type == "cuda",
         )
         array = parcel.numpy()
         survey.core.gather(array[:split], array[split:])
@@ -116,8 +120,6 @@ def _clamped(spans: Spans) -> tuple[Any, Any]:
 
 def _measured(spans: Spans) -> Spans:
     """Spans of a genome could each be all of it. Only their lengths say how much scratch they need."""
-    if spans.capacity < spans.longest * spans.lengths.shape[0] or spans.longest < spans.data.shape[0]:
-        return spans
     if spans.data.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError(
             "with this vocabulary or back end, spans of a large tensor need a wait to size scratch memory, "

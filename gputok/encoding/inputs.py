@@ -91,7 +91,7 @@ def _tensor(value: object, name: str) -> Tensor:
         # DLPack shares read-only arrays too, such as a memory-mapped genome.
         return torch.from_dlpack(np.ascontiguousarray(value))  # type: ignore[attr-defined]
     if name != "data" and isinstance(value, list | tuple):
-        return torch.tensor(value, dtype=None if value else torch.int64)
+        return torch.tensor(value, dtype=None if value else torch.int64, device="cpu")
     raise TypeError(
         f"{name} must be a tensor or an array, not {type(value).__name__}; gputok.to_bytes makes them"
     )

@@ -50,7 +50,7 @@ class Kernel:
         key = (device, first.dtype, tile.size, tile.warps, *arguments[self._first_constant :])
         if known := self._compiled.get(key):
             # The launcher as torch's compiler calls it. The Nones are a profiler's metadata and hooks.
-            run, stream_of, function, metadata = known
+            run, stream_of, function, metadata, _ = known
             run(
                 programs, 1, 1, stream_of(device), function, metadata, None, None, None, *arguments, tile.size
             )
@@ -58,7 +58,8 @@ class Kernel:
         binary = self.jitted[(programs,)](*arguments, tile.size, num_warps=tile.warps)
         if not INTERPRETED:
             stream_of = triton.runtime.driver.active.get_current_stream
-            self._compiled[key] = binary.run, stream_of, binary.function, binary.packed_metadata
+            # The function is unloaded when its binary dies.
+            self._compiled[key] = binary.run, stream_of, binary.function, binary.packed_metadata, binary
 
 
 def kernel(

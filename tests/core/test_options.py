@@ -6,6 +6,7 @@ import torch
 from core.kit import DEVICE, NATIVE
 
 import gputok
+from gputok.data import Loader
 
 TEXTS = ["ACGT", "", "G\nN"]
 ROWS = [[2, 5, 6, 7, 8, 3], [2, 3], [2, 7, 9, 3]]
@@ -116,6 +117,14 @@ def test_max_length_alone_truncates_unless_padding_is_named():
     assert tok("ACGT", max_length=4).input_ids.tolist() == [[2, 5, 6, 3]]
     assert tok("ACGT", max_length=4, padding=True).input_ids.tolist() == ROWS[:1]
     assert tok("ACGT", truncation=True).input_ids.tolist() == [[2, 5, 3]]
+
+
+def test_the_default_device_does_not_matter(dna, route):
+    data = route.as_tensors(TEXTS)[0]
+    with torch.device("meta"):
+        batches = [dna(TEXTS, device=route.device), dna.encode_bytes(data, [4, 0, 3])]
+        batches += Loader(TEXTS, dna, batch_size=3, device=route.device)
+    assert [batch.input_ids.tolist() for batch in batches] == [PADDED] * 3
 
 
 def test_a_device_without_triton_gets_a_copy():

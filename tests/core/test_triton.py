@@ -17,6 +17,7 @@ from triton.runtime.interpreter import interpreter_builder
 from benchmarks import specimens
 from benchmarks.gpu_check.cases import assert_same, awkward_text, compare, fixed
 from gputok import Tokenizer
+from gputok.kernels.contract import Spans
 from gputok.kernels.triton import backend, launch, merges, place
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
@@ -106,6 +107,14 @@ def test_spans_past_32_bit_offsets():
     for name in ("dna", "esm2"):
         got = TRITON.load(name).encode_bytes(genome, lengths, starts, **fixed(12))
         assert_same(got, NATIVE.load(name)(["ACGT", "ACGT\nAGG"], **fixed(12)), name)
+
+
+def test_one_span_of_a_genome_takes_scratch_for_itself_alone(monkeypatch):
+    genome = torch.zeros(2**27, dtype=torch.uint8, device=DEVICE)
+    # All that the host knows of lengths that lie on a GPU.
+    spans = Spans(genome, *torch.tensor([[5], [50]], device=DEVICE), len(genome), len(genome))
+    monkeypatch.setattr(backend.TritonBackend, "tokenize", lambda self, spans, *_: spans.capacity)
+    assert TRITON.load("esm2")._encoder._route(genome.device).from_device(spans, False) == 50
 
 
 def run_module(*arguments):
