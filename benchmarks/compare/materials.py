@@ -28,9 +28,11 @@ def _dna(fasta: Path | None, size: int) -> bytes:
 
 
 def _load(document: specimens.Json) -> Tokenizer:
-    # As DNABERT-2's file has it. tokie ignores the older BertProcessing.
-    processor = template(document["model"]["vocab"], ["[CLS]"], ["[SEP]"])
-    return specimens.load(document | {"post_processor": processor})
+    # As in DNABERT-2's file: tokie ignores BertProcessing, and believes the ids of the added tokens.
+    vocab = document["model"]["vocab"]
+    added = [token | {"id": vocab[token["content"]]} for token in document["added_tokens"]]
+    processor = template(vocab, ["[CLS]"], ["[SEP]"])
+    return specimens.load(document | {"added_tokens": added, "post_processor": processor})
 
 
 def _facts(tokenizer: Tokenizer) -> Facts:

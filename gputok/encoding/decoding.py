@@ -15,6 +15,7 @@ from gputok.compiler.rules import normalized_tokens
 from gputok.compiler.unicode import BYTE_CHARACTERS
 from gputok.definition.types import Decoder, Definition
 from gputok.kernels.native import _native
+from gputok.kernels.native.backend import chosen_isa
 from gputok.kernels.tables import Int64s
 
 _BYTE_OF = {character: byte for byte, character in enumerate(BYTE_CHARACTERS)}
@@ -59,7 +60,7 @@ class Spellings(NamedTuple):
 
 class Detokenizer:
     def __init__(self, definition: Definition) -> None:
-        self._definition = definition
+        self._definition, self._isa = definition, chosen_isa()
         self.tokens = {id: token for token, id in definition.model.vocab.items()}
         self.tokens |= {token.id: token.content for token in definition.added_tokens}
         self.special = {token.content for token in definition.added_tokens if token.special}
@@ -69,7 +70,8 @@ class Detokenizer:
         if (skip_special, plain) not in self._spellings:
             self._spellings[skip_special, plain] = self._spell(skip_special, plain)
         ids, row_ends = _flat_ids(rows)
-        return _native.decode(ids, row_ends, *self._spellings[skip_special, plain], torch.get_num_threads())
+        spellings = self._spellings[skip_special, plain]
+        return _native.decode(ids, row_ends, *spellings, self._isa, torch.get_num_threads())
 
     def _spell(self, skip_special: bool, plain: bool) -> Spellings:
         # The reference spells a normalized token in its normalized form, and then may not know it as special.

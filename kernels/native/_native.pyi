@@ -16,6 +16,7 @@ def decode(
     spellings: bytes,
     bounds: NDArray[np.int64],
     longest_spelling: int,
+    isa: str,
     threads: int,
     /,
 ) -> list[str]: ...

@@ -32,6 +32,9 @@ PyObject *tokenize_texts(TablesObject *self, PyObject *args);
 PyObject *tokenize_spans(TablesObject *self, PyObject *args);
 PyObject *decode(PyObject *module, PyObject *args);
 
+/* A converter for PyArg_ParseTuple, from a name to a `const Isa *`. */
+int find_isa(PyObject *name, void *found);
+
 /* A Python object that exposes a pooled buffer, and returns it when the last view of it dies. */
 PyObject *new_block(size_t size, void **memory);
 void free_instance(PyObject *self);

@@ -10,13 +10,18 @@
 
 enum { INNER, FIRST, LAST, LONG = 255, SHORT_SIZE = 8 };
 
-#define IDS_PER_TASK (1 << 15)
+#define IDS_BETWEEN_VECTORS 128
+#define IDS_PER_TASK (1 << 16)
 #define WAVE_BYTES_PER_THREAD ((size_t)4 << 20)
 
 typedef struct {
     const uint8_t *kept, *shorts, *spellings;
     const int64_t *bounds;
     uint64_t count;
+    const Isa *isa;
+    /* The ids below 128 that are one byte inside a row, and those bytes. */
+    const ByteSet *singles;
+    const ByteMap *letters;
 } Speller;
 
 static size_t spell_token(const Speller *speller, int role, uint64_t id, uint8_t *out) {
@@ -26,7 +31,8 @@ static size_t spell_token(const Speller *speller, int role, uint64_t id, uint8_t
     return size;
 }
 
-/* Each id is read once, since another thread may be writing to the tensor. `seen` collects their bits. */
+/* An id that indexes a table is read once, since another thread may be writing to the tensor.
+ * `seen` collects the bits of those outside the vocabulary. */
 static size_t spell_row(const Speller *shared, const volatile uint64_t *ids, size_t count, uint8_t *out, uint64_t *seen) {
     const Speller speller = *shared;
     uint64_t first = 0, last = 0, bits = 0;
@@ -35,16 +41,21 @@ static size_t spell_row(const Speller *shared, const volatile uint64_t *ids, siz
     for (; at < count && !has_first; bits |= first) has_first = (first = ids[at++]) < speller.count && speller.kept[first];
     for (; at < count && !has_last; bits |= last) has_last = (last = ids[--count]) < speller.count && speller.kept[last];
     if (has_first) size = spell_token(shared, has_last ? FIRST : FIRST | LAST, first, out);
-    for (; at < count; at++) {
-        uint64_t id = ids[at];
-        if (__builtin_expect(id >= speller.count, 0)) {
-            bits |= id;
-            continue;
+    while (at < count) {
+        size_t mapped = speller.isa->spell_prefix(speller.singles, speller.letters, (const uint64_t *)ids + at, count - at, out + size);
+        at += mapped;
+        size += mapped;
+        for (size_t end = LESSER(at + IDS_BETWEEN_VECTORS, count); at < end; at++) {
+            uint64_t id = ids[at];
+            if (__builtin_expect(id >= speller.count, 0)) {
+                bits |= id;
+                continue;
+            }
+            const uint8_t *spelling = speller.shorts + SHORT_SIZE * id;
+            size_t length = spelling[SHORT_SIZE - 1];
+            memcpy(out + size, spelling, SHORT_SIZE);
+            size += __builtin_expect(length == LONG, 0) ? spell_token(shared, INNER, id, out + size) : length;
         }
-        const uint8_t *spelling = speller.shorts + SHORT_SIZE * id;
-        size_t length = spelling[SHORT_SIZE - 1];
-        memcpy(out + size, spelling, SHORT_SIZE);
-        size += __builtin_expect(length == LONG, 0) ? spell_token(shared, INNER, id, out + size) : length;
     }
     *seen = bits;
     return has_last ? size + spell_token(shared, LAST, last, out + size) : size;
@@ -95,7 +106,8 @@ static bool decode_wave(Wave *wave, int threads, PyObject *texts) {
                                                            "row %zu has an id below 0 or above 2**32 - 1; "
                                                            "replace ignored labels such as -100 before decoding", row)
                                             : PyUnicode_DecodeUTF8(bytes, (Py_ssize_t)spelled.size, "replace");
-        ok = text && !PyList_SetItem(texts, (Py_ssize_t)row, text);
+        ok = text && !PyList_Append(texts, text);
+        Py_XDECREF(text);
     }
     return_buffer(buffer);
     return ok;
@@ -105,13 +117,21 @@ PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer views[6];
     Py_ssize_t longest_spelling;
     int threads;
-    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*ni", views, views + 1, views + 2, views + 3, views + 4, views + 5,
-                          &longest_spelling, &threads))
+    const Isa *isa;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*nO&i", views, views + 1, views + 2, views + 3, views + 4, views + 5,
+                          &longest_spelling, find_isa, &isa, &threads))
         return NULL;
-    Speller speller = {views[2].buf, views[3].buf, views[4].buf, views[5].buf, (uint64_t)views[2].len};
+    ByteSet singles = {{0}};
+    ByteMap letters = {.fits_bytes = true};
+    Speller speller = {views[2].buf, views[3].buf, views[4].buf, views[5].buf, (uint64_t)views[2].len, isa, &singles, &letters};
+    for (size_t id = 0; id < LESSER(speller.count, 128); id++) {
+        singles.rows[id & 15] |= (speller.shorts[SHORT_SIZE * id + SHORT_SIZE - 1] == 1) << (id >> 4);
+        letters.narrow[id] = speller.shorts[SHORT_SIZE * id];
+    }
     Wave wave = {.speller = &speller, .ids = views[0].buf, .ends = views[1].buf, .longest_spelling = (size_t)longest_spelling};
     size_t rows = (size_t)views[1].len / sizeof(int64_t);
-    PyObject *texts = PyList_New((Py_ssize_t)rows);
+    /* Other threads run meanwhile, and can reach the list through `gc`, so it never has an empty slot. */
+    PyObject *texts = PyList_New(0);
     for (; texts && wave.first < rows; wave.first = wave.last) {
         while (wave.last < rows && room_before(&wave, wave.last) < WAVE_BYTES_PER_THREAD * GREATER(threads, 1)) wave.last++;
         if (!decode_wave(&wave, threads, texts)) Py_CLEAR(texts);

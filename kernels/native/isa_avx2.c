@@ -72,5 +72,5 @@ TARGET INLINE void store_widened(void *out, Bytes values, int item_size, bool st
 static bool available(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
 }
-const Isa isa_avx2 = {"avx2", available, all_in_set, map_prefix, place_range};
+const Isa isa_avx2 = {"avx2", available, all_in_set, map_prefix, spell_prefix, place_range};
 #endif

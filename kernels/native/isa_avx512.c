@@ -63,5 +63,5 @@ static bool available(void) {
     return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("bmi2");
 }
-const Isa isa_avx512 = {"avx512", available, all_in_set, map_prefix, place_range};
+const Isa isa_avx512 = {"avx512", available, all_in_set, map_prefix, spell_prefix, place_range};
 #endif

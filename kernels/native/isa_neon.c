@@ -56,5 +56,5 @@ INLINE void store_widened(void *out, Bytes values, int item_size, bool streams) 
 #include "loops.h"
 
 static bool available(void) { return true; }
-const Isa isa_neon = {"neon", available, all_in_set, map_prefix, place_range};
+const Isa isa_neon = {"neon", available, all_in_set, map_prefix, spell_prefix, place_range};
 #endif

@@ -22,4 +22,4 @@ INLINE void store_widened(void *out, Bytes value, int item_size, bool streams) {
 #include "loops.h"
 
 static bool available(void) { return true; }
-const Isa isa_scalar = {"scalar", available, all_in_set, map_prefix, place_range};
+const Isa isa_scalar = {"scalar", available, all_in_set, map_prefix, spell_prefix, place_range};

@@ -51,6 +51,25 @@ TARGET static size_t map_prefix(const ByteSet *set, const ByteMap *map, const ui
     return at;
 }
 
+TARGET static size_t spell_prefix(const ByteSet *set, const ByteMap *map, const uint64_t *ids, size_t count,
+                                  uint8_t *out) {
+    Set members = load_set(set);
+    Map letters = load_map(map);
+    size_t at = 0;
+    for (; at + LANES <= count; at += LANES) {
+        uint8_t narrow[LANES];
+        uint64_t all = 0;
+        for (int i = 0; i < LANES; i++) {
+            all |= ids[at + i];
+            narrow[i] = (uint8_t)ids[at + i];
+        }
+        Bytes vector = load_bytes(narrow);
+        if (all >> 7 || first_outside(members, vector) < LANES) break;
+        store_widened(out + at, map_bytes(&letters, vector), 1, false);
+    }
+    return at;
+}
+
 TARGET INLINE void store_item(void *out, int64_t index, int64_t value, int item_size) {
     switch (item_size) {
     case 1: ((uint8_t *)out)[index] = (uint8_t)value; break;

@@ -16,6 +16,15 @@ static const Isa *const instruction_sets[] = {
 #endif
     &isa_scalar, NULL};
 
+int find_isa(PyObject *name, void *found) {
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+    if (!text) return false;
+    const Isa *const *isa = instruction_sets;
+    while (*isa && (strcmp((*isa)->name, text) || !(*isa)->available())) isa++;
+    if (!*isa) PyErr_Format(PyExc_ValueError, "this CPU has no instruction set '%s'", text);
+    return (*(const Isa **)found = *isa) != NULL;
+}
+
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     PyObject_Free(self);
@@ -85,11 +94,8 @@ static void derive_vector_tables(Tables *tables) {
 
 static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     PyObject *source;
-    const char *isa_name;
-    if (!PyArg_ParseTuple(args, "Os", &source, &isa_name)) return NULL;
-    const Isa *const *isa = instruction_sets;
-    while (*isa && (strcmp((*isa)->name, isa_name) || !(*isa)->available())) isa++;
-    if (!*isa) return PyErr_Format(PyExc_ValueError, "this CPU has no instruction set '%s'", isa_name);
+    const Isa *isa;
+    if (!PyArg_ParseTuple(args, "OO&", &source, find_isa, &isa)) return NULL;
     TablesObject *self = (TablesObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     bool ok = true;
@@ -103,7 +109,7 @@ static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
         Py_DECREF(self);
         return NULL;
     }
-    self->isa = *isa;
+    self->isa = isa;
     self->tables.range_count = (size_t)self->views.range_starts.len / sizeof(int32_t);
     derive_vector_tables(&self->tables);
     return (PyObject *)self;

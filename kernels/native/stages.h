@@ -39,6 +39,8 @@ typedef struct {
     /* Maps the longest prefix that lies in the set and returns its size. May write `size` values. */
     size_t (*map_prefix)(const ByteSet *set, const ByteMap *map, const uint8_t *bytes, size_t size,
                          int32_t *out);
+    /* Maps whole vectors of ids to `narrow` for as long as they lie in the set, and returns how many ids. */
+    size_t (*spell_prefix)(const ByteSet *set, const ByteMap *map, const uint64_t *ids, size_t count, uint8_t *out);
     /* Writes the cells from `first` up to `last`, counted over all rows. */
     void (*place)(const Placement *placement, int64_t first, int64_t last);
 } Isa;

@@ -54,6 +54,16 @@ static void new_tables(bool fits_bytes) {
     }
 }
 
+static void check_spelling(size_t size, size_t stranger, bool at_end) {
+    uint64_t *ids = against_guard(input_room, size * sizeof(uint64_t), at_end);
+    uint8_t *out = against_guard(output_room, size, at_end);
+    for (size_t at = 0; at < size; at++) ids[at] = random_byte(true);
+    if (stranger < size) ids[stranger] = rand() % 2 ? random_byte(false) : ids[stranger] | 1ull << (7 + rand() % 57);
+    size_t spelled = ISA.spell_prefix(&set, &map, ids, size, out);
+    REQUIRE(spelled <= stranger && stranger - spelled < 64);
+    for (size_t at = 0; at < spelled; at++) REQUIRE(out[at] == map.narrow[ids[at]]);
+}
+
 static void check_scanning(size_t size, size_t stranger, bool at_end) {
     const uint8_t *bytes = new_text(size, stranger, at_end);
     int32_t *out = against_guard(output_room, size * sizeof(int32_t), at_end);
@@ -118,8 +128,10 @@ int main(void) {
         for (int variant = 0; variant < 4; variant++) {
             bool at_end = variant & 1;
             new_tables(variant & 2);
-            for (size_t stranger = 0; stranger <= size && size <= LONGEST; stranger++)
+            for (size_t stranger = 0; stranger <= size && size <= LONGEST; stranger++) {
                 check_scanning(size, stranger, at_end);
+                check_spelling(size, stranger, at_end);
+            }
             for (int item_size = 1; item_size <= 8; item_size *= 2)
                 for (int row = 0; row < 4; row++) check_placing(size, item_size, row & 1, row & 2, at_end);
         }
