@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -88,8 +89,10 @@ def _tensor(value: object, name: str) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        # DLPack shares read-only arrays too, such as a memory-mapped genome.
-        return torch.from_dlpack(np.ascontiguousarray(value))  # type: ignore[attr-defined]
+        # torch warns of a read-only array, such as a memory-mapped genome. Nothing here writes to it.
+        array = np.ascontiguousarray(value)
+        writable = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=writable, owner=array)))
     if name != "data" and isinstance(value, list | tuple):
         return torch.tensor(value, dtype=None if value else torch.int64, device="cpu")
     raise TypeError(
