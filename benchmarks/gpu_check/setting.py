@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 # The tokenizers of the agreement stage are dealt to this many processes.
-SHARES = 7
+SHARES = min(os.cpu_count() or 1, 7)
 
 
 class Setting(NamedTuple):

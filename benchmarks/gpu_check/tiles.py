@@ -11,7 +11,7 @@ from gputok.kernels.triton.launch import Tile
 
 SWEEPS = (
     ("characters", place.place, ((512, 4), (512, 2), (1024, 8), (2048, 4), (2048, 8), (4096, 8))),
-    ("characters", scan.scan, ((1, 1), (2, 1), (8, 4))),
+    ("characters", scan.scan, ((2, 1), (8, 1), (8, 4))),
     ("6-mers", match.match_longest, ((128, 1), (256, 4), (512, 4))),
     ("6-mers", chain.collect, ((32, 1), (128, 4))),
     ("BPE", merges.settle, ((32, 1), (128, 1), (128, 4))),

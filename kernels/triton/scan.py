@@ -41,7 +41,8 @@ from gputok.kernels.triton.context import (
 )
 from gputok.kernels.triton.launch import INTERPRETED, device_function, kernel
 
-STRIDE = tl.constexpr(512 if INTERPRETED else 64)
+# A thread holds about 100 registers on sm_90; with 64 it would be 168.
+STRIDE = tl.constexpr(512 if INTERPRETED else 32)
 CHECKED_WORDS = tl.constexpr(128 if INTERPRETED else 32)
 SMALLEST_CHUNK = tl.constexpr(1024)
 LARGEST_CHUNK = tl.constexpr(1 << 28)
