@@ -2,13 +2,15 @@
 
 import ctypes
 import mmap
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from safety.kit import every_kind, in_child
+from safety.kit import IS_SANITIZED, every_kind, in_child
 
 from benchmarks.specimens import generated_dna
+from gputok.files import _scan
 from gputok.kernels.native import _native
 
 # Each makes some rule look further: to finish a character, an added token, a run or a word.
@@ -70,3 +72,9 @@ def test_lengths_and_ids_at_the_edge():
                 assert batch.input_ids.tolist() == [[2, 5, 5, 5, 5, 5, 3]] * count
 
     in_child(compare)
+
+
+@pytest.mark.skipif(not IS_SANITIZED, reason="for sanitized.sh")
+def test_the_sanitized_build_is_the_one_that_runs():
+    for module in (_native, _scan):
+        assert b"__asan_report" in Path(module.__file__).read_bytes()

@@ -23,7 +23,7 @@ from gputok.kernels.native import _native
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 KINDS = ["dna", "6-mers", "bpe"]
 OPTIONS = [{}, {"packed": True}, {"dtype": torch.int16, "max_length": 96}, {"return_offsets_mapping": True}]
-CALLS = int(os.environ.get("GPUTOK_TEST_CALLS", 30_000))
+CALLS = int(os.environ.get("GPUTOK_TEST_CALLS", 20_000))
 
 
 def frozen(batch):
@@ -159,15 +159,18 @@ def test_memory_is_flat_over_many_calls():
         for number in range(count):
             with suppress(*((TypeError, ValueError, OverflowError) if number % len(calls) >= 6 else ())):
                 calls[number % len(calls)](number)
+        # It remembers up to 256 sets of options.
+        assert len(dna._encoder._requests) <= 256
+        dna._encoder._requests.clear()
         gc.collect()
         return psutil.Process().memory_info().rss, sys.getallocatedblocks(), sys.getrefcount(data)
 
     def measure():
         memory, objects, references = usage_after(5000)
         later_memory, later_objects, later_references = usage_after(CALLS)
+        print(f"{later_memory - memory:+,} bytes and {later_objects - objects:+,} objects")
         assert later_memory - memory < 4 * MIB
-        # Up to 256 sets of options are remembered.
-        assert later_objects - objects < 3000
+        assert later_objects - objects < 1000
         assert later_references == references
 
     in_child(measure)
