@@ -105,8 +105,9 @@ class Auditor:
             tokens = self._host.flat_tokens((piece,), offsets=True)
             size = len(piece) if begin + len(piece) == len(text) else _place_to_resume(piece, tokens)
             found = self._examine(row, (piece,), tokens)
-            rows, in_bytes, in_characters, *rest = (column[found.byte_positions < size] for column in found)
-            yield Faults(rows, in_bytes + begin, in_characters + characters, *rest)
+            kept = found.byte_positions < size
+            positions = found.byte_positions[kept] + begin, found.character_positions[kept] + characters
+            yield Faults(found.rows[kept], *positions, found.points[kept], found.is_dropped[kept])
             begin, characters = begin + size, characters + len(piece[:size].decode(errors="surrogateescape"))
 
     def _examine(self, rows: Int64s, texts: tuple[bytes, ...], tokens: FlatTokens) -> Faults:
