@@ -17,7 +17,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-benchmark: $(VENV)/.has-test
+benchmark: $(VENV)/.has-benchmark
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 # Installs nothing, so it works on a node with no network: it uses the torch and Triton that PYTHON has.

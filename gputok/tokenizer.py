@@ -18,7 +18,7 @@ from gputok.compiler.compile import compile_definition
 from gputok.definition.parse import parse_definition
 from gputok.encoding.audit import FAULTS, Audit
 from gputok.encoding.batch import Batch
-from gputok.encoding.decoding import Detokenizer, clean_up, id_array
+from gputok.encoding.decoding import Detokenizer, clean_up, id_array, is_nested
 from gputok.encoding.encoder import Encoder
 from gputok.encoding.inputs import Text, Texts, checked_spans, gather_texts, text_tuple
 from gputok.encoding.options import Options, resolve_device
@@ -137,12 +137,19 @@ class Tokenizer:
         *,
         clean_up_tokenization_spaces: bool | None = None,
         plain: bool = False,
-    ) -> str:
-        """The text of one row of ids. `plain=True` joins the tokens with nothing between them."""
-        cleans = clean_up_tokenization_spaces
-        return self.batch_decode(
-            [token_ids], skip_special_tokens, clean_up_tokenization_spaces=cleans, plain=plain
-        )[0]
+    ) -> Any:
+        """The text of one row of ids, or a list for several rows, as in transformers.
+
+        `plain=True` joins the tokens with nothing between them.
+        """
+        has_rows = is_nested(token_ids)
+        texts = self.batch_decode(
+            token_ids if has_rows else [token_ids],
+            skip_special_tokens,
+            clean_up_tokenization_spaces=clean_up_tokenization_spaces,
+            plain=plain,
+        )
+        return texts if has_rows else texts[0]
 
     def batch_decode(
         self,

@@ -96,6 +96,10 @@ def compile_definition(definition: Definition) -> Compiled:
     stripping_flag = _stripping_flag(scanned, entries, letters, forms, frames)
     raised = [byte_entries, entries.of_ranges[entries.of_ranges != t.BYTEWISE], added.entries]
     possible = int(np.bitwise_or.reduce(np.concatenate([*raised, [entries.of_run, stripping_flag]])))
+    if is_joined and model.unk_id is not None:
+        possible |= t.UNKNOWN
+    if frames and frames.tail == "none":
+        possible |= t.LOST
     tables = Tables(
         byte_entries=byte_entries.astype(np.int32),
         byte_roles=byte_roles,
@@ -121,7 +125,7 @@ def compile_definition(definition: Definition) -> Compiled:
         longest_word=joining.longest_word,
         unk_id=-1 if model.unk_id is None else model.unk_id,
         fuse_unk=joining.fuse_unk,
-        possible_flags=possible & _WATCHABLE | t.UNKNOWN * (is_joined and model.unk_id is not None),
+        possible_flags=possible & _WATCHABLE,
         **build_join(joining, model, letters),
     )
     host_rules = list(forms.host_rules)

@@ -96,5 +96,5 @@ def _headers(labels: Labels) -> list[str]:
     headers = []
     for name, start, end in zip(names, labels.starts, labels.ends, strict=True):
         word = "".join(name.split()[:1])
-        headers.append(f"{word}:{start + 1}-{end}{name[len(word) :]}")
+        headers.append(f"{word}:{start + 1}-{end}{name[len(word) :]}" if start < end else name)
     return headers

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,24 +40,10 @@ def list_losses(tok: Tokenizer, counts: Counts) -> list[Loss]:
 
 def fix_for(tok: Tokenizer, character: str) -> str:
     """The tokenizer's advice, with its keyword settings written as options."""
-    advice = tok._advice(character) or _splitting_advice(tok, character)
+    advice = re.sub(r"split_(\w+)=", r"--split-\1 ", tok._advice(character))
     advice = re.sub(r"""case=["'](\w+)["']""", r"--case \1", advice)
     return re.sub(
         r"""translate=\{["'](.)["']: ?["'](.)["']\}""",
         lambda found: "--translate " + shlex.quote(f"{found[1]}={found[2]}"),
         advice,
     )
-
-
-def _splitting_advice(tok: Tokenizer, character: str) -> str:
-    """A vocabulary of letters or k-mers that expects spaces makes one unknown word of a raw sequence."""
-    definition = tok._definition
-    is_split = tok._is_per_character or definition.pre_tokenizer.frames
-    if is_split or definition.model.kind not in ("WordPiece", "WordLevel"):
-        return ""
-    words = [token.lower() for token in definition.model.vocab if token.isalpha()]
-    for size, count in Counter(map(len, words)).most_common(1):
-        if 2 * count > len(definition.model.vocab) and any(character.lower() in word for word in words):
-            overlap = " (with --split-stride 1 if the model's k-mers overlap)" * (size > 1)
-            return f"--split-every {size}{overlap}"
-    return ""

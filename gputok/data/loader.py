@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
 from torch import distributed
@@ -25,9 +25,7 @@ from gputok.data.resident import ResidentGenome
 from gputok.data.stored import stored_template
 from gputok.data.transfer import Conveyor, indexed_device
 from gputok.data.windows import Windows
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer
 
 
 class Loader:
@@ -57,6 +55,8 @@ class Loader:
         world_size: int | None = None,
         **encoding_options: Any,
     ) -> None:
+        if not isinstance(tok, Tokenizer):
+            raise TypeError(f"tok must be a gputok.Tokenizer, not {type(tok).__name__}: see from_hf")
         self.dataset = dataset
         self._is_stream = _is_stream(dataset)
         if resident and not isinstance(dataset, Windows):

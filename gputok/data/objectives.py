@@ -39,7 +39,10 @@ class Objective(ABC):
         """A new batch with `labels`, on the device of `input_ids`. `batch` itself is left as it is."""
         ids = batch["input_ids"]
         if not isinstance(ids, Tensor):
-            raise TypeError("an objective needs input_ids as one tensor: encode with padding, or packed=True")
+            raise TypeError(
+                "an objective needs input_ids as one tensor: encode with padding or packed=True, "
+                "and without return_tensors='np'"
+            )
         self._check(tok, has_text=False)
         labelled = Batch(batch)
         labelled["input_ids"] = ids.clone(memory_format=torch.contiguous_format)

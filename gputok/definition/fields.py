@@ -58,5 +58,5 @@ def flattened(component: object, children: str) -> Iterator[Node]:
 
 def unsupported(component: str) -> UnsupportedTokenizerError:
     return UnsupportedTokenizerError(
-        f"gputok cannot give exact ids for {component.rstrip(',')}, so it refuses the tokenizer"
+        f"gputok cannot match Hugging Face on {component.rstrip(',')}, so it refuses the tokenizer"
     )

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from gputok.definition.fields import LARGEST_ID, Node, checked, checked_id, field, require_text, unsupported
+from gputok.definition.fields import (
+    LARGEST_ID,
+    Node,
+    checked,
+    checked_id,
+    field,
+    flattened,
+    require_text,
+    unsupported,
+)
 from gputok.definition.normalizers import parse_normalizer
 from gputok.definition.post_processors import parse_post_processor
 from gputok.definition.pre_tokenizers import parse_pre_tokenizer
@@ -24,7 +33,7 @@ def parse_definition(document: object) -> Definition:
         pre_tokenizer=parse_pre_tokenizer(root.get("pre_tokenizer")),
         model=model,
         post_processor=parse_post_processor(root.get("post_processor")),
-        decoder=_decoder(field(root, "decoder", dict, {})),
+        decoder=_decoder(root.get("decoder")),
         pad_type_id=checked_id(field(root, "padding", dict, {}).get("pad_type_id", 0), "pad_type_id"),
     )
 
@@ -132,10 +141,14 @@ def _added_tokens(entries: list[object], vocab: dict[str, int]) -> tuple[AddedTo
     return tuple(tokens.values())
 
 
-def _decoder(node: Node) -> Decoder:
-    match field(node, "type", str) if node else None:
-        case None:
-            return Decoder("Spaces")
+def _decoder(component: object) -> Decoder:
+    if component is None:
+        return Decoder("Spaces")
+    # An empty Sequence joins the tokens with nothing between them.
+    node, *more = list(flattened(component, "decoders")) or [{"type": "Fuse"}]
+    if more:
+        raise unsupported(f"a decoder Sequence of several steps ({node['type']!a:.60}, ...)")
+    match node["type"]:
         case "Fuse":
             return Decoder("Fuse")
         case "ByteLevel":

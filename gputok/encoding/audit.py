@@ -67,7 +67,7 @@ def _place_to_resume(piece: bytes, tokens: FlatTokens) -> int:
 
 class Auditor:
     def __init__(self, definition: Definition, tables: Tables, host: Host) -> None:
-        self._tables, self._host = tables, host
+        self._definition, self._tables, self._host = definition, tables, host
         self._unk_id = tables.unk_id
         spellings = (token for token, id in definition.vocab.items() if id == tables.unk_id)
         self._unk_spelling = next(spellings, "").encode()
@@ -136,6 +136,8 @@ class Auditor:
         dropped = (flags & t.LOST != 0) & ~_spanned(len(data), spans[self._may_hold_lost(ids.numpy())])[
             starts
         ]
+        if self._tables.frame_tail == t.TAIL_NONE:
+            dropped |= (flags & t.SILENT == 0) & ~_spanned(len(data), spans)[starts]
         found = np.flatnonzero((unknown | dropped) & ~unicode.members(SPACE, points))
         text = np.searchsorted(bases, starts[found], "right") - 1
         in_characters = found - np.searchsorted(starts, bases)[text]
@@ -165,7 +167,21 @@ class Auditor:
 
     def advice(self, character: str) -> str:
         """The setting that would fix a character, or nothing."""
+        return self._mapping_advice(character) or self._splitting_advice(character)
 
+    def _splitting_advice(self, character: str) -> str:
+        """A vocabulary of letters or k-mers that expects spaces makes one unknown word of a raw sequence."""
+        if self._tables.join != t.WORDS or self._tables.frame_size:
+            return ""
+        vocab = self._definition.model.vocab
+        words = [token.lower() for token in vocab if token.isalpha()]
+        for size, count in Counter(map(len, words)).most_common(1):
+            if 2 * count > len(vocab) and any(character.lower() in word for word in words):
+                overlap = " (with split_stride=1 if the model's k-mers overlap)" * (size > 1)
+                return f"split_every={size}{overlap}"
+        return ""
+
+    def _mapping_advice(self, character: str) -> str:
         def is_known(letter: str) -> bool:
             return not self._tables.byte_entries[ord(letter)] & (FAULTS | t.SILENT)
 

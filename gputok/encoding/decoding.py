@@ -101,6 +101,12 @@ class Detokenizer:
         return Spellings(kept, shorts, b"".join(map(b"".join, roles)), sizes.cumsum(), int(sizes.max()))
 
 
+def is_nested(ids: object) -> bool:
+    if isinstance(ids, list | tuple) and ids:
+        return np.ndim(ids[0]) > 0
+    return isinstance(ids, Tensor | np.ndarray) and ids.ndim > 1
+
+
 def id_array(ids: object) -> NDArray[Any]:
     array = ids.detach().cpu().numpy() if isinstance(ids, Tensor) else np.asarray(ids)
     if array.size and array.dtype.kind not in "iu":

@@ -60,14 +60,10 @@ class Guard:
                 )
                 fate = "is dropped" if faults.is_dropped[at] else "becomes the unknown token"
                 fix = self._auditor.advice(chr(point))
+                remedy = f"load the tokenizer with {fix} to keep it, and " if fix else ""
                 message = (
                     f"{_shown(point)} at row {row}{' of text_pair' * side}, position {position} {fate}; "
-                    + (
-                        f"load the tokenizer with {fix} to keep it"
-                        if fix
-                        else "translate= can map ASCII characters"
-                    )
-                    + ", and audit(texts) counts all such characters"
+                    f"{remedy}audit(texts) counts all such characters"
                 )
                 if self.strict:
                     raise UnknownCharacterError(message, row, position, chr(point))

@@ -233,8 +233,6 @@ def resolve(options: dict[str, Any], is_pair: bool, source: Source, definition: 
             "this template gives a single text a type id, which Hugging Face drops from all windows but the "
             "first; leave out return_token_type_ids or return_overflowing_tokens"
         )
-    if overflow and stride >= budget:
-        raise ValueError(f"stride={stride} must be below the {budget} tokens of text that max_length leaves")
 
     numpy = _choice(options, "return_tensors", {"pt": False, "np": True}, False)
     device = None if options.get("device") is None else resolve_device(options["device"])

@@ -97,8 +97,13 @@ def _plan(request: Request, counts: Int64s) -> Int64s:
 def _single_plan(request: Request, counts: Int64s) -> Int64s:
     texts = np.arange(len(counts))
     passed = np.zeros_like(texts)
-    if request.overflow:
+    if request.overflow and (counts > request.budget).any():
         step = request.budget - request.stride
+        if step < 1:
+            raise ValueError(
+                f"stride={request.stride} must be below the {request.budget} tokens of text that max_length "
+                "leaves"
+            )
         windows = 1 - np.minimum(request.budget - counts, 0) // step
         # Each further window takes a full row, and its line of the plan is held about twice.
         row_bytes = request.budget * request.ids.dtype.itemsize + 16 * c.PLAN_COLUMNS

@@ -39,10 +39,11 @@ _FOREIGN: dict[Format, list[tuple[bytes, str, str]]] = {
         (rb"\A\{\\rtf", "rich text", "save it as plain text"),
         (rb"\Aversion https://git-lfs", "a Git LFS pointer", "run `git lfs pull`"),
         (
-            rb'\A(?i:(?=.*[,;\t]\S)(?:.*[,;\t])?"?seq(?:uence)?"?(?:[,;\t]|$))',
+            rb'\A(?i:(?=.*[,;\t]\S)(?:.*[,;\t])?"?(?:seq|sequences?|text|labels?)"?(?:[,;\t]|$))',
             "a table",
             "cut out one column",
         ),
+        (rb'\A"?(?:[Ss]eq|[Ss]equences?|[Tt]ext)"?[ \t]*$', "a table's column", "remove its heading"),
     ],
 }
 _FIRST_CONTENT = re.compile(rb"^[\0-\t\v- ]*([^\0- ;])", re.MULTILINE)

@@ -206,6 +206,7 @@ static void join_frames(Joiner *joiner, size_t begin, size_t end) {
         join_words(joiner, at, at + size);
     }
     size_t covered = at == begin ? begin : at - stride + size;
+    if (tables->frame_tail == TAIL_NONE && covered < end) joiner->raised |= LOST;
     if (tables->frame_tail == TAIL_WORD) join_words(joiner, covered, end);
     if (tables->frame_tail == TAIL_LETTERS)
         for (; covered < end; covered++) join_words(joiner, covered, covered + 1);

@@ -245,7 +245,10 @@ class TritonBackend:
         header[SOURCES, 0].zero_()
         header[SOURCES, 1:].copy_(ends[:-1])
         torch.sub(ends, header[SOURCES], out=header[COUNTS])
-        if watch & t.UNKNOWN:
+        if watch & t.LOST and self._tables.frame_tail == t.TAIL_NONE:
+            # Only the host finds the letters that no frame holds.
+            header[STATES].fill_(FLAGGED)
+        elif watch & t.UNKNOWN:
             unknowns = torch.cat([ends.new_zeros(1), (ids == self._tables.unk_id).cumsum(0)])
             header[STATES].masked_fill_(unknowns[ends] > unknowns[header[SOURCES]], FLAGGED)
         return TritonTokens(self, spans.data, header, ids, id_offsets)

@@ -48,7 +48,14 @@ post_processors = st.one_of(
     ),
 )
 all_decoders = st.sampled_from(
-    [None, decoders.Fuse(), decoders.ByteLevel(), decoders.BPEDecoder()]
+    [
+        None,
+        decoders.Fuse(),
+        decoders.ByteLevel(),
+        decoders.BPEDecoder(),
+        decoders.Sequence([]),
+        decoders.Sequence([decoders.WordPiece()]),
+    ]
 ) | st.builds(decoders.WordPiece, cleanup=flags)
 added_tokens = st.builds(
     AddedToken,

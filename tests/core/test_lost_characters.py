@@ -65,6 +65,28 @@ def test_strict_finds_an_unknown_word_of_known_letters(joining_route):
         tok.encode_bytes(*joining_route.as_tensors(texts))
 
 
+def test_letters_that_no_overlapping_piece_holds_are_dropped(joining_route):
+    document = specimens.document(
+        {"type": "WordLevel"}, ["ACG", "CGA"], pre_tokenizer={"type": "WhitespaceSplit"}
+    )
+    tok = joining_route.load(document, split_every=3, split_stride=1, strict=True)
+    texts = ["AC\nGA", "ACG[MASK]CG"]
+    assert tok.audit(texts).dropped == {"C": 1, "G": 1}
+    assert tok.encode_bytes(*joining_route.as_tensors(texts[:1])).input_ids.tolist() == [[1, 5, 6, 2]]
+    with pytest.raises(gputok.UnknownCharacterError, match="row 1, position 9 is dropped"):
+        joining_route.ids(tok, texts)
+    with pytest.raises(gputok.UnknownCharacterError, match="row 1, position 9 is dropped"):
+        tok.encode_bytes(*joining_route.as_tensors(texts))
+
+
+def test_a_vocabulary_that_expects_spaces_advises_split_every():
+    document = specimens.document(
+        {"type": "WordLevel"}, [*"MKTAVLG"], pre_tokenizer={"type": "WhitespaceSplit"}
+    )
+    with pytest.raises(gputok.UnknownCharacterError, match="with split_every=1 to keep it"):
+        NATIVE.load(document, strict=True)("MKTA")
+
+
 def test_audit():
     audit = NATIVE.load(files.byte_level_rna()).audit(["AC U", "éuU<|eos|>", b"\xc3\xa9x"])
     assert (audit.unknown, audit.dropped) == ({}, {"U": 2, "é": 2, "u": 1, "x": 1})

@@ -65,6 +65,8 @@ def test_arrays_and_lengths(dna, route):
 def test_windows_name_their_text(dna, route):
     batch = dna(TEXTS, max_length=4, return_overflowing_tokens=True, device=route.device)
     assert batch.overflow_to_sample_mapping.tolist() == [0, 0, 1, 2]
+    uncut = dna("AC", max_length=4, stride=2, return_overflowing_tokens=True, device=route.device)
+    assert uncut.input_ids.tolist() == [[2, 5, 6, 3]]
 
 
 @pytest.mark.parametrize("options", [{}, {"packed": True}, {"padding": "max_length", "max_length": 5}])

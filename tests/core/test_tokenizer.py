@@ -31,6 +31,7 @@ def test_decoding(glm2, kind):
     rows = kind([[5, 33, 999, 29], [0, 5, 1, 1]])
     assert glm2.batch_decode(rows) == ["A <+> a", "<cls> A <pad> <pad>"]
     assert glm2.batch_decode(rows, skip_special_tokens=True, plain=True)[1] == "A"
+    assert glm2.decode(rows) == glm2.batch_decode(rows)
     assert glm2.decode(rows[0], plain=True) == "A<+>a"
 
 

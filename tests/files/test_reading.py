@@ -139,6 +139,8 @@ def test_a_broken_file_is_refused_with_its_line(saved, chunk_bytes, content, lin
         (b">P1;X\nA description\nMKV*\n", "PIR"),
         (b"chr1\t100\t6\t60\t61\n", "BED or .fai"),
         (b"id,sequence\na,ACGT\n", "table"),
+        (b"text,label\nACGT,1\n", "table"),
+        (b"sequence\nACGT\n", "heading"),
         (b'{"name": "a", "input_ids": [1]}\n', "gputok decode"),
         (gzip.compress(gzip.compress(FASTA)), "compressed twice"),
     ],
