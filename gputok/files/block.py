@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 Positions = NDArray[np.int64]
 BLANKS = bytes(range(ord(" ") + 1))
+# Sequences copied from a web page have these.
+NO_BREAK_SPACE = "\xa0".encode()
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from gputok.files._scan import squeeze_fasta
-from gputok.files.block import Block, Positions, as_array, as_table, header_name
+from gputok.files.block import NO_BREAK_SPACE, Block, Positions, as_array, as_table, header_name
 from gputok.files.text import Text
 
 # `<+>` and `<mask>` are tokens. A `>` with no `<` this close before it is a header that lost its line break.
 _LONGEST_TAG = 64
+_HEADER_OR_NO_BREAK_SPACE = re.compile(rb"^([\0-\t\v- ]*>.*)|" + NO_BREAK_SPACE, re.MULTILINE)
 _NOT_SEQUENCE = {
     ord("@"): "a FASTQ header in a FASTA file: give each format a file of its own",
     ord("#"): "a line that starts with '#' inside a record: start comments with ';'",
@@ -24,6 +26,8 @@ def parse_fasta(text: Text) -> Iterator[Block]:
     name: str | None = None
     sequence = bytearray()
     while chunk := text.read_lines(fold=True):
+        if NO_BREAK_SPACE[0] in chunk:
+            chunk = bytearray(_HEADER_OR_NO_BREAK_SPACE.sub(rb"\1", chunk))
         table = bytearray()
         lines = squeeze_fasta(chunk, sequence, table)
         marked = as_table(table, 5)

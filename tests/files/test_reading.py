@@ -14,6 +14,7 @@ from Bio import SeqIO, bgzf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gputok.data import Windows
 from gputok.files import fastq, find_inputs, read_blocks, read_sequences, text
 from gputok.files.splitting import split_file
 
@@ -229,3 +230,10 @@ def test_a_folder_gives_its_sequence_files_in_order(tmp_path):
         find_inputs([tmp_path / "none"])
     with pytest.raises(ValueError, match="empty"):
         find_inputs([""])
+
+
+def test_no_break_spaces_leave_a_sequence_and_stay_in_a_name(tmp_path):
+    path = tmp_path / "pasted.fa"
+    path.write_text(">a\xa0b µ\nAC\xa0GT\nTTGA\xa0\nC\n", encoding="utf-8")
+    assert list(read_sequences(path)) == [("a\xa0b µ", b"ACGTTTGAC")]
+    assert list(Windows(path, 3)) == [b"ACG", b"TTT", b"GAC"]

@@ -13,8 +13,8 @@ from gputok.data.genome.bgzf import Bgzf, starts_block
 from gputok.data.lines import numbered_lines
 from gputok.data.mapped import Content, MappedFile
 from gputok.data.spool import Spool
+from gputok.files.block import BLANKS, NO_BREAK_SPACE
 
-_BLANKS = bytes(range(ord(" ") + 1))
 _STREAM_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
@@ -53,7 +53,7 @@ class IndexedFasta(Genome):
         raw = self._content.read(
             offset + first_line * line_bytes + first_column, offset + last_line * line_bytes + last_column + 1
         )
-        bases = raw.replace(b"\n", b"") if line_bytes == line_bases + 1 else raw.translate(None, _BLANKS)
+        bases = raw.replace(b"\n", b"") if line_bytes == line_bases + 1 else raw.translate(None, BLANKS)
         # Opening checks only the ends of each contig. An edit between them shows here.
         line_ends = raw[line_bytes - 1 - first_column :: line_bytes] if last_line > first_line else b""
         if len(bases) != end - start or line_ends.strip(b"\n") or b">" in bases or b";" in bases:
@@ -94,7 +94,7 @@ def _check_lines(path: Path) -> list[bytes]:
     header_lines: dict[bytes, int] = {}
     width, previous_line, previous_width = 0, 0, 0
     for number, line in numbered_lines(path):
-        letters = line.translate(None, _BLANKS)
+        letters = line.translate(None, BLANKS).replace(NO_BREAK_SPACE, b"")
         if not letters or letters.startswith(b";"):
             continue
         if letters.startswith(b">"):
