@@ -51,7 +51,7 @@ extern const Isa isa_scalar, isa_avx2, isa_avx512, isa_neon;
 int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t watch, Stream *symbols);
 
 /* join.c. Changes `symbols`. `ids` has room for frame_overlap ids a symbol. Returns UNKNOWN if some letters
- * became the unknown token, and LOST if no frame held some. */
+ * became the unknown token. */
 int32_t join(const Tables *tables, Stream *symbols, Stream *ids);
 
 /* merges.c. False if memory ran out; `free_merges` is due either way. */
@@ -79,14 +79,16 @@ Buffer take_buffer(size_t size);
 void return_buffer(Buffer buffer);
 void prepare_buffers_for_fork(void);
 
-/* threads.c. Calls `task` once for each number below `count`, and returns when all have ended. */
+/* threads.c. Calls `task` once for each number below `count`, and returns when all have ended.
+ * `count` is at most what `task_count` gave. */
 void run_tasks(void (*task)(void *context, size_t number), void *context, size_t count, int threads);
 void prepare_threads_for_fork(void);
 
+#define MOST_THREADS 64
 #define TASKS_PER_THREAD 8
 
 INLINE size_t task_count(size_t work, size_t work_per_task, int threads) {
-    return threads < 2 ? 1 : GREATER(1, LESSER(work / work_per_task, (size_t)threads * TASKS_PER_THREAD));
+    return threads < 2 ? 1 : GREATER(1, LESSER(work / work_per_task, (size_t)LESSER(threads, MOST_THREADS) * TASKS_PER_THREAD));
 }
 
 INLINE size_t share_start(size_t total, size_t tasks, size_t task) {

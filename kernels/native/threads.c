@@ -3,31 +3,49 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <time.h>
 
 #include "stages.h"
 
-#define MOST_HELPERS 63
+#define WATCH_NANOSECONDS 50000
 
 typedef struct {
     void (*task)(void *context, size_t number);
     void *context;
     size_t count;
-    atomic_size_t next;
+    int threads;
+    atomic_bool taken[MOST_THREADS * TASKS_PER_THREAD];
 } Work;
 
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t work_offered, helper_left;
     Work *work;
-    int started, vacancies, working;
+    int started;
+    atomic_int vacancies, working; /* changed only under the lock */
 } Pool;
 
 #define EMPTY_POOL {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0, 0, 0}
 static Pool pool = EMPTY_POOL;
 
-static void take_tasks(Work *work) {
-    for (size_t number; (number = atomic_fetch_add(&work->next, 1)) < work->count;)
-        work->task(work->context, number);
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Going to sleep and waking again takes longer than most waits here, so a thread first watches for a moment. */
+static void watch(const atomic_int *count, bool until_zero) {
+    int64_t deadline = nanoseconds() + WATCH_NANOSECONDS;
+    while ((*count == 0) != until_zero && nanoseconds() < deadline) continue;
+}
+
+/* Each thread starts at a place of its own, so that it writes the part of a reused buffer that its cache holds. */
+static void take_tasks(Work *work, int seat) {
+    for (size_t step = 0; step < work->count; step++) {
+        size_t number = (work->count * (size_t)seat / (size_t)work->threads + step) % work->count;
+        if (!work->taken[number] && !atomic_exchange(&work->taken[number], true)) work->task(work->context, number);
+    }
 }
 
 static void *help(void *unused) {
@@ -35,12 +53,15 @@ static void *help(void *unused) {
     for (;;) {
         while (!pool.vacancies) pthread_cond_wait(&pool.work_offered, &pool.lock);
         Work *work = pool.work;
-        pool.vacancies--;
+        int seat = pool.vacancies--;
         pool.working++;
         pthread_mutex_unlock(&pool.lock);
-        take_tasks(work);
+        take_tasks(work, seat);
         pthread_mutex_lock(&pool.lock);
         if (!--pool.working) pthread_cond_signal(&pool.helper_left);
+        pthread_mutex_unlock(&pool.lock);
+        watch(&pool.vacancies, false);
+        pthread_mutex_lock(&pool.lock);
     }
     return unused;
 }
@@ -69,11 +90,12 @@ static bool offer(Work *work, int helpers) {
 }
 
 void run_tasks(void (*task)(void *context, size_t number), void *context, size_t count, int threads) {
-    Work work = {task, context, count, 0};
-    int helpers = (int)LESSER(count, (size_t)LESSER(GREATER(threads, 1), MOST_HELPERS + 1)) - 1;
+    int helpers = (int)LESSER(count, (size_t)LESSER(GREATER(threads, 1), MOST_THREADS)) - 1;
+    Work work = {task, context, count, helpers + 1, {0}};
     bool shared = helpers > 0 && offer(&work, helpers);
-    take_tasks(&work);
+    take_tasks(&work, 0);
     if (!shared) return;
+    watch(&pool.working, true);
     pthread_mutex_lock(&pool.lock);
     pool.vacancies = 0;
     while (pool.working) pthread_cond_wait(&pool.helper_left, &pool.lock);
