@@ -6,7 +6,7 @@ import difflib
 import operator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ Strategy = Literal["longest_first", "only_first", "only_second"]
 Shape = Literal["longest", "max_length", "ragged", "packed"]
 _TORCH_TYPES = {numpy_type: torch_type for torch_type, numpy_type in NUMPY_TYPES.items()}
 _LONGEST_ROW = 2**40
+_TRUNCATIONS: dict[Any, Strategy | None] = {name: name for name in get_args(Strategy)}
+_TRUNCATIONS |= {True: "longest_first", False: None, "do_not_truncate": None}
 _PADDINGS = {
     True: "longest",
     "longest": "longest",
@@ -172,9 +174,7 @@ def _strategy(options: dict[str, Any], shape: Shape) -> Strategy | None:
     # As in transformers, max_length alone truncates unless padding was asked for.
     asked_to_pad = options.get("padding") is not None and shape in ("longest", "max_length")
     implied = "longest_first" if options.get("max_length") is not None and not asked_to_pad else None
-    names = {name: name for name in ("longest_first", "only_first", "only_second")}
-    meanings = {True: "longest_first", **names, False: None, "do_not_truncate": None}
-    strategy: Strategy | None = _choice(options, "truncation", meanings, implied)
+    strategy: Strategy | None = _choice(options, "truncation", _TRUNCATIONS, implied)
     return strategy
 
 
