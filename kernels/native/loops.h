@@ -13,8 +13,8 @@
 
 #include "stages.h"
 
-/* Streaming pays only over many whole cache lines. */
-#define SHORTEST_STREAM 512
+/* The ordinary stores at the ends of a run stall a stream: rows of 1,000 lose a third, and rows of 4,000 gain. */
+#define SHORTEST_STREAM 3072
 
 TARGET static bool all_in_set(const ByteSet *set, const uint8_t *bytes, size_t size) {
     if (size < LANES) {

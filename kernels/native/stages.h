@@ -51,7 +51,7 @@ extern const Isa isa_scalar, isa_avx2, isa_avx512, isa_neon;
 int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t watch, Stream *symbols);
 
 /* join.c. Changes `symbols`. `ids` has room for frame_overlap ids a symbol. Returns UNKNOWN if some letters
- * became the unknown token. */
+ * became the unknown token, and LOST if no frame held some. */
 int32_t join(const Tables *tables, Stream *symbols, Stream *ids);
 
 /* merges.c. False if memory ran out; `free_merges` is due either way. */
