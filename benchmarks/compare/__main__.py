@@ -1,4 +1,4 @@
-"""gputok beside its peers on a CPU. Prints Markdown, and takes about ten minutes.
+"""gputok beside its peers on a CPU. Prints Markdown, and takes about six minutes.
 
     pip install transformers tokenizers==0.23.3 tokie seqpro matplotlib biopython pyfaidx pyarrow
     pip install --no-deps --target build/tokenizers-1 "tokenizers>=1,<2"
