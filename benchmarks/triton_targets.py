@@ -43,7 +43,7 @@ class AbsentDevice:
 
 
 def compile_instead_of_launching(kernel, items, *arguments):
-    binary = kernel.jitted.warmup(*arguments, kernel.tile.size, grid=(1,), num_warps=kernel.tile.warps)
+    binary = kernel.jitted.warmup(*arguments, kernel.tile.size, grid=(1,), **kernel.tile.options())
     constants = (arguments[0].dtype, *(value for value in arguments[kernel._first_constant :]))
     compiled[f"{kernel.jitted.__name__}{constants}"][binary.hash] = binary
     # Host code indexes with what the kernel would have written.

@@ -25,7 +25,7 @@ def run(setting: Setting) -> None:
         chosen, cells = kernel.tile, []
         for kernel.tile in (
             chosen,
-            *(Tile(*other) for other in others[: 1 if setting.is_rehearsal else None]),
+            *(Tile(*other, chosen.registers) for other in others[: 1 if setting.is_rehearsal else None]),
         ):
             taken = seconds(partial(tokenizers[kind].encode_bytes, *data), setting, calls=3)
             cells.append(f"{kernel.tile.size}/{kernel.tile.warps} {taken * 1e3:.3f}")

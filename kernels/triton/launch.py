@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import triton
 import triton.language as tl
+from triton.runtime import driver
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 INTERPRETED: bool = triton.knobs.runtime.interpret
@@ -16,6 +17,13 @@ INTERPRETED: bool = triton.knobs.runtime.interpret
 class Tile:
     size: int
     warps: int
+    # Left to itself, ptxas may spill a little to fit more warps.
+    registers: int | None = None
+
+    def options(self) -> dict[str, int]:
+        if self.registers and not INTERPRETED and driver.active.get_current_target().backend == "cuda":
+            return {"num_warps": self.warps, "maxnreg": self.registers}
+        return {"num_warps": self.warps}
 
 
 def device_function(function: Function) -> Function:
@@ -55,19 +63,23 @@ class Kernel:
                 programs, 1, 1, stream_of(device), function, metadata, None, None, None, *arguments, tile.size
             )
             return
-        binary = self.jitted[(programs,)](*arguments, tile.size, num_warps=tile.warps)
+        binary = self.jitted[(programs,)](*arguments, tile.size, **tile.options())
         if not INTERPRETED:
-            stream_of = triton.runtime.driver.active.get_current_stream
+            stream_of = driver.active.get_current_stream
             # The function is unloaded when its binary dies.
             self._compiled[key] = binary.run, stream_of, binary.function, binary.packed_metadata, binary
 
 
 def kernel(
-    size: int, warps: int, interpreted_size: int | None = None, aligned: tuple[str, ...] = ()
+    size: int,
+    warps: int,
+    interpreted_size: int | None = None,
+    aligned: tuple[str, ...] = (),
+    registers: int | None = None,
 ) -> Callable[[Callable[..., None]], Kernel]:
     """`aligned` names the tensors that are always whole allocations, which lets their accesses be 16 bytes.
 
     The interpreter's time goes by programs rather than by elements, so it may have a larger tile.
     """
-    tile = Tile(interpreted_size or size if INTERPRETED else size, warps)
+    tile = Tile(interpreted_size or size if INTERPRETED else size, warps, registers)
     return lambda function: Kernel(function, tile, aligned)

@@ -41,7 +41,7 @@ from gputok.kernels.triton.context import (
 )
 from gputok.kernels.triton.launch import INTERPRETED, device_function, kernel
 
-# A thread holds about 100 registers on sm_90; with 64 it would be 168.
+# With 64, scan takes more registers and 1.7 times the code.
 STRIDE = tl.constexpr(512 if INTERPRETED else 32)
 CHECKED_WORDS = tl.constexpr(128 if INTERPRETED else 32)
 SMALLEST_CHUNK = tl.constexpr(1024)
@@ -115,7 +115,7 @@ def finish_rows(
         done += STRIDE
 
 
-@kernel(4, warps=1, interpreted_size=16)
+@kernel(4, warps=1, interpreted_size=16, registers=168)
 def scan(
     data: tl.tensor,
     starts: tl.tensor,

@@ -132,9 +132,7 @@ def test_kernels_compile_once_for_real_targets(target):
     assert {name.partition("(")[0] for name in report} == kernel_names()
     assert {facts["variants"] for facts in report.values()} == {1}
     if target.startswith("cuda"):
-        # For sm_100, ptxas trades 16 bytes of stack for occupancy in scan's passes for small batches.
-        small = ("scan(torch.uint8, 3", "scan(torch.uint8, 4") if "100" in target else ()
-        assert not {name for name, facts in report.items() if facts["spilled"] and not name.startswith(small)}
+        assert not {name for name, facts in report.items() if facts["spilled"]}
         assert report["place(torch.int64, 0, 0, True, False)"]["wide_stores"]
 
 
