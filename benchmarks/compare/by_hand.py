@@ -12,7 +12,6 @@ from benchmarks.compare.workloads import STRANDS
 
 # Control characters stand for padding, the template and added tokens.
 PAD, BEFORE, AFTER, FORWARD, REVERSE = map(chr, range(5))
-Matrix = Callable[[list[str]], np.ndarray]
 
 
 def _table(task: Task) -> list[int]:

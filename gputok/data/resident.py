@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from itertools import islice
 
@@ -15,6 +14,7 @@ from gputok.data.draws import Draws, Integers
 from gputok.data.genome.base import CHUNK
 from gputok.data.parcel import Parcel
 from gputok.data.windows import Windows
+from gputok.encoding.sizes import host_memory
 from gputok.kernels.device import upload
 
 # Finding and sending the windows of this many batches takes little longer than those of one.
@@ -94,5 +94,5 @@ def _available_bytes(device: torch.device) -> int | None:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     if device.type == "cpu":
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return host_memory()
     return None

@@ -9,8 +9,12 @@ MANY_CELLS = 2**28
 _LEAST_FILL = 0.1
 
 
+def host_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def require_host_memory(size: int, advice: str) -> None:
-    if size > MANY_CELLS and size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+    if size > MANY_CELLS and size > host_memory():
         raise ValueError(
             f"this batch would take {size / 2**30:,.0f} GiB, more than the machine has; {advice}"
         )

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gputok.compiler.unicode import BYTE_CHARACTERS
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.config import Config
 from gputok.loading.documents import (
@@ -118,12 +119,9 @@ def evo_tokenizer(name: str, config: Config) -> Source:
             raise UnsupportedTokenizerError(
                 f"{name} declares the token {token['content']!r}, so its ByteTokenizer is not Evo's"
             )
-    # ByteLevel names a printable byte by itself, and the others by U+0100 onward.
-    unprintable = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-    names = [chr(0x100 + unprintable.index(byte) if byte in unprintable else byte) for byte in range(256)]
     unused = [f"<unused{index}>" for index in range(256, EVO_VOCAB_SIZE)]
     document = new_document(
-        bpe_model(numbered(["\x00", "\x01", *names[2:], *unused]), None),
+        bpe_model(numbered(["\x00", "\x01", *BYTE_CHARACTERS[2:], *unused]), None),
         special_tokens("\x00\x01"),
         pre_tokenizer=byte_level(add_prefix_space=False, use_regex=False),
         decoder=byte_level(add_prefix_space=False),
