@@ -22,6 +22,7 @@ from gputok.encoding.planning import plan_layout
 from gputok.kernels.contract import OFFSETS
 from gputok.kernels.triton import launch
 from gputok.kernels.triton.backend import TritonBackend
+from gputok.tokenizer import compiled_of
 
 FIXED = {"padding": "max_length", "truncation": True}
 EVERYTHING = {"return_offsets_mapping": True, "return_token_type_ids": True}
@@ -54,8 +55,8 @@ def compile_instead_of_launching(kernel, items, *arguments):
 
 def encode(tok, rows, width, misalignment=0, **options):
     data = torch.zeros(rows * width + misalignment, dtype=torch.uint8)[misalignment:].view(rows, width)
-    request = tok._encoder.request(options, False)
-    backend = TritonBackend(tok._compiled.tables, data.device)
+    request = compiled_of(tok).encoder.request(options, False)
+    backend = TritonBackend(compiled_of(tok).tables, data.device)
     spans = checked_spans(data, torch.full((rows,), width), None)
     if request.plain_row:
         backend.plain_rows(spans, request.plain_row)

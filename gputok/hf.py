@@ -23,7 +23,7 @@ from gputok.loading.documents import Json, steps_of, word_level_model
 from gputok.loading.live import serialized, with_live_options, with_live_roles
 from gputok.loading.portable import to_portable
 from gputok.loading.saving import transformers_arguments
-from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 _FORWARDED_OPTIONS = (
     "add_special_tokens",
@@ -69,7 +69,7 @@ class GputokTokenizer(TokenizersBackend):
     _tokenizer: Any
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        source = tokenizer._source
+        source = compiled_of(tokenizer).source
         portable = to_portable(source.document)
         self._own_step = _step_of_gputok_alone(portable)
         document = _unable_to_encode(portable) if self._own_step else portable
@@ -80,7 +80,7 @@ class GputokTokenizer(TokenizersBackend):
         for role, token in source.roles.items():
             setattr(self, role, token)
         self._source = source
-        self._gputok_backend = tokenizer._backend
+        self._gputok_backend = compiled_of(tokenizer).backend
         self._first_rules = self._rules()
         # `datasets` leaves an attribute of this name out of the fingerprint.
         self.cache = {"state": (self._first_rules, self.pad_token), "tokenizer": tokenizer}

@@ -10,6 +10,7 @@ from benchmarks.gpu_check.setting import SHARES, Setting
 from benchmarks.specimens import every_kind
 from gputok import Tokenizer
 from gputok.kernels.native import _native
+from gputok.tokenizer import compiled_of
 
 # Around the sizes of tiles and chunks, and of the batches that take one pass.
 SHAPES = ((1, 0), (1, 1), (3, 7), (33, 151), (5, 1023), (2, 2049), (5001, 61), (9, 40_003), (1, 1_100_001))
@@ -20,14 +21,14 @@ def run(setting: Setting) -> None:
     warnings.simplefilter("ignore")
     shapes, seeds = (REHEARSED_SHAPES, 1) if setting.is_rehearsal else (SHAPES, 4)
     for name, native in list(every_kind("native").items())[setting.share :: SHARES]:
-        rivals = {"triton": (Tokenizer(native._source, "triton"), setting.device)}
-        if not native._compiled.tables.join:
-            rivals["torch"] = Tokenizer(native._source, "torch"), setting.device
+        rivals = {"triton": (Tokenizer(compiled_of(native).source, "triton"), setting.device)}
+        if not compiled_of(native).tables.join:
+            rivals["torch"] = Tokenizer(compiled_of(native).source, "torch"), setting.device
         for isa in _native.available_isas()[1:]:
             os.environ["GPUTOK_ISA"] = isa
-            rivals[isa] = Tokenizer(native._source, "native"), "cpu"
+            rivals[isa] = Tokenizer(compiled_of(native).source, "native"), "cpu"
             del os.environ["GPUTOK_ISA"]
         for tok, device in rivals.values():
             for seed, (rows, width) in enumerate(shapes * seeds, setting.share * 100):
                 compare(tok, native, rows, width, device, seed)
-        print(f"{name}: {', '.join(rivals)} agree with {native._route()} on {len(shapes) * seeds} batches")
+        print(f"{name}: {', '.join(rivals)} agree with native on {len(shapes) * seeds} batches")

@@ -9,6 +9,7 @@ import torch
 
 from benchmarks.specimens import generated_dna
 from gputok import Batch, Tokenizer, to_bytes
+from gputok.tokenizer import compiled_of
 
 SURPRISES = [
     *(text.encode() for text in "  \n\tNacgtn5,~é€😀\u0301"),
@@ -25,7 +26,7 @@ def awkward_text(tok: Tokenizer, size: int, rng: random.Random) -> bytes:
     if style == "repeat":
         return (b"C" + rng.choice([b"A", b"CA", b"N", b"<", b"~", b"GAT"]) * size)[:size]
     text = bytearray(generated_dna(size, rng.randrange(1000)) if size else b"")
-    names = [token.content.encode() for token in tok._definition.added_tokens]
+    names = [token.content.encode() for token in compiled_of(tok).definition.added_tokens]
     for _ in range({"clean": 0, "sparse": 1 + size // 500, "dense": min(size // 4, 5000)}[style]):
         piece, at = rng.choice(rng.choice([SURPRISES, names or SURPRISES])), rng.randrange(size + 1)
         text[at : at + len(piece)] = piece[: rng.choice([99, 99, 99, -1])]
@@ -70,6 +71,6 @@ def compare(tok: Tokenizer, native: Tokenizer, rows: int, width: int, device: st
     starts = (lengths.cumsum(0) - lengths + 2).to(device)
     assert_same(tok.encode_bytes(flat, lengths.to(device), starts, **options), expected, f"spans, {case}")
 
-    if seed % 3 == 0 and native._definition.post_processor.pair and "stride" not in options:
+    if seed % 3 == 0 and compiled_of(native).definition.post_processor.pair and "stride" not in options:
         pairs = (texts, texts[::-1])
         assert_same(tok(*pairs, device=device, **options), native(*pairs, **options), f"pairs, {case}")

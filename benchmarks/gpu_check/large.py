@@ -9,6 +9,7 @@ from benchmarks import specimens
 from benchmarks.gpu_check.cases import assert_same, fixed
 from benchmarks.gpu_check.setting import Setting
 from gputok import Tokenizer
+from gputok.tokenizer import compiled_of
 
 NEEDED_GIB = 24
 
@@ -40,7 +41,7 @@ def run(setting: Setting) -> None:
 
     for kind in (native, specimens.load(specimens.dnabert2_like(100))):
         starts = torch.tensor([0, period * (rows - 1), period * rows - 50], device=device)
-        got = Tokenizer(kind._source, "triton").encode_bytes(
+        got = Tokenizer(compiled_of(kind).source, "triton").encode_bytes(
             data.view(-1), starts * 0 + 50, starts, **fixed(60)
         )
         assert_same(got, kind([text[:50], text[:50], text[-50:]], **fixed(60)), "spans at the far end")

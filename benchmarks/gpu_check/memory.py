@@ -8,11 +8,12 @@ from benchmarks.gpu_check.cases import compare
 from benchmarks.gpu_check.setting import Setting
 from benchmarks.specimens import every_kind
 from gputok import Tokenizer
+from gputok.tokenizer import compiled_of
 
 
 def run(setting: Setting) -> None:
     warnings.simplefilter("ignore")
     for number, native in enumerate(every_kind("native").values()):
-        tok = Tokenizer(native._source, "triton")
+        tok = Tokenizer(compiled_of(native).source, "triton")
         for seed, (rows, width) in enumerate(((3, 7), (3, 4099)), number * 2):
             compare(tok, native, rows, width, setting.device, seed)

@@ -14,6 +14,7 @@ from benchmarks import specimens
 from benchmarks.gpu_check.cases import assert_same, awkward_text, fixed
 from benchmarks.gpu_check.setting import Setting
 from gputok import Tokenizer, to_bytes
+from gputok.tokenizer import compiled_of
 
 # About 50 ms, so that work on other streams, and the host, run far ahead.
 BUSY_CYCLES = 10**8
@@ -37,7 +38,7 @@ def _texts(native: Tokenizer, rows: int, width: int, seed: int) -> list[bytes]:
 
 def check_waits(tok: Tokenizer, texts: list[bytes]) -> None:
     data, lengths = (tensor.cuda() for tensor in to_bytes(texts))
-    text_waits = int(tok._compiled.tables.join != 0)
+    text_waits = int(compiled_of(tok).tables.join != 0)
     for call, allowed in (
         (partial(tok.encode_bytes, data, lengths, **fixed(99)), 0),
         (partial(tok.encode_bytes, data, lengths), 1),
@@ -93,13 +94,13 @@ def check_compiled(tok: Tokenizer, native: Tokenizer, setting: Setting) -> None:
 def run(setting: Setting) -> None:
     warnings.simplefilter("ignore")
     dna = Tokenizer.from_pretrained("dna", backend="native")
-    check_compiled(Tokenizer(dna._source, "triton"), dna, setting)
+    check_compiled(Tokenizer(compiled_of(dna).source, "triton"), dna, setting)
     if setting.is_rehearsal:
         print("torch.compile passed; waits, graphs and streams need a device")
         return
     joined = map(specimens.load, (specimens.nucleotide_transformer_like(), specimens.dnabert2_like(500)))
     for native, backend in ((dna, "triton"), (dna, "torch"), *((native, "triton") for native in joined)):
-        tok = Tokenizer(native._source, backend)
+        tok = Tokenizer(compiled_of(native).source, backend)
         for rows, width in ((4, 100), (9, 50_001)):
             check_waits(tok, _texts(native, rows, width, 0))
             check_graph(tok, native, rows, width)

@@ -13,6 +13,7 @@ from benchmarks.gpu_check.clock import bases, rows_of, seconds, timed_tokenizers
 from benchmarks.gpu_check.loader import time_loader
 from benchmarks.gpu_check.setting import Setting
 from gputok import Tokenizer
+from gputok.tokenizer import compiled_of
 
 Rows = Iterator[tuple[str, str]]
 
@@ -25,7 +26,7 @@ def characters(tok: Tokenizer, setting: Setting) -> Rows:
     source = bases(setting).repeat(8)
     bandwidth = 2 * len(source) / seconds(partial(torch.empty_like(source).copy_, source), setting)
     yield "Copy on the device, bytes read and written", f"{bandwidth / 1e9:,.0f} GB/s"
-    plain = Tokenizer(tok._source, "torch")
+    plain = Tokenizer(compiled_of(tok).source, "torch")
     for width in (8192, 150, 2**26):
         data, lengths = rows_of(setting, width)
         options = fixed(data.shape[1] + 2)
@@ -51,7 +52,7 @@ def characters(tok: Tokenizer, setting: Setting) -> Rows:
 
 
 def joined(name: str, tok: Tokenizer, setting: Setting) -> Rows:
-    native = Tokenizer(tok._source, "native")
+    native = Tokenizer(compiled_of(tok).source, "native")
     for width in (8192, 2**26):
         data, lengths = rows_of(setting, width)
         assert_same(tok.encode_bytes(data, lengths), native.encode_bytes(data.cpu(), lengths.cpu()), name)

@@ -15,7 +15,7 @@ from gputok.corpus.plan import stored_size
 from gputok.files import find_inputs
 from gputok.files.text import STANDARD_INPUT
 from gputok.loading.folders import holds_tokenizer
-from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 
 def given_settings(arguments: Namespace) -> dict[str, Any]:
@@ -33,7 +33,9 @@ def load_tokenizer(name: str, settings: dict[str, Any]) -> tuple[Tokenizer, Toke
     # A folder that holds no tokenizer, and happens to be called `dna`, does not hide the preset.
     path = Path(name).expanduser()
     is_local = path.is_file() or holds_tokenizer(path)
-    return tok, TokenizerEntry(str(path.absolute()) if is_local else name, settings, tok._fingerprint)
+    return tok, TokenizerEntry(
+        str(path.absolute()) if is_local else name, settings, compiled_of(tok).fingerprint
+    )
 
 
 def or_standard_input(inputs: Sequence[str]) -> Sequence[str]:

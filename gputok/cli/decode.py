@@ -18,7 +18,7 @@ from gputok.corpus.manifest import TokenizerEntry, find_manifest, open_corpus
 from gputok.corpus.options import Options, template_ends
 from gputok.corpus.staging import staged
 from gputok.files.text import STANDARD_INPUT, label_of
-from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 
@@ -64,7 +64,7 @@ def _recorded_tokenizer(made: TokenizerEntry, arguments: Namespace) -> Tokenizer
             raise ValueError(f"the manifest's tokenizer, {made.name}, is not there: name a copy with -t")
         return load_tokenizer(made.name, made.settings | given)[0]
     tok, _ = load_tokenizer(arguments.tokenizer, given)
-    if tok._fingerprint == made.fingerprint:
+    if compiled_of(tok).fingerprint == made.fingerprint:
         return tok
     # A copy needs the same settings, unless it was saved with them. Its revisions are its own.
     recorded = {key: value for key, value in made.settings.items() if key != "revision"}

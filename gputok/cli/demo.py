@@ -15,7 +15,7 @@ from gputok.cli.common import given_settings, input_files, load_tokenizer
 from gputok.cli.terminal import plural, rate, show, spell_token
 from gputok.corpus.losses import fix_for
 from gputok.files import read_sequences
-from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 _SHOWN_RECORDS = 3
 _SHOWN_CHARACTERS = 24
@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> None:
     device = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
     tok([], device=device)
 
-    show(f"Tokenizer: {tok._source.name}, with {plural(len(tok), 'token')}")
+    show(f"Tokenizer: {compiled_of(tok).source.name}, with {plural(len(tok), 'token')}")
     show(f"Sequences: {arguments.input or 'generated DNA'}")
     with warnings.catch_warnings():
         # The report below says the same, with this command's options.
@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> None:
         fix = fix_for(tok, character)
         show(f"Lost:      {character!r}, {plural(count, 'time')} in the batch{fix and f': try {fix}'}")
     characters = sum(map(len, rows))
-    show(f"Back end:  {tok._route(torch.device(device))} on {device}")
+    show(f"Back end:  {compiled_of(tok).describe_backend(torch.device(device))} on {device}")
     show(f"Batch:     {plural(len(rows), 'string')} of {characters:,} characters in all, to int64 tensors")
     show(f"Speed:     {rate(characters, seconds)} ({seconds * 1e3:.3g} ms a batch, at best)")
 

@@ -19,7 +19,7 @@ from gputok.corpus.options import TYPE_BITS, Options, narrowest_type
 from gputok.corpus.output import Output
 from gputok.corpus.run import Outcome, Workers, encode_corpus
 from gputok.files.reading import Part
-from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 _LOSSES_SHOWN = 5
 
@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> None:
         drop_short=arguments.drop_short,
         add_special_tokens=not arguments.no_special_tokens,
         eod_id=_eod_id(tok, arguments),
-        strict=arguments.strict or tok._source.strict,
+        strict=arguments.strict or compiled_of(tok).source.strict,
         dtype=_stored_type(tok, arguments.dtype),
     )
 
@@ -88,12 +88,14 @@ def _stored_type(tok: Tokenizer, chosen: str | None) -> str:
 def _eod_id(tok: Tokenizer, arguments: Namespace) -> int | None:
     token: str | None = arguments.eod_token
     if token is None and arguments.append_eod:
-        token = tok._source.roles.get("eos_token") or tok._source.roles.get("sep_token")
+        token = compiled_of(tok).source.roles.get("eos_token") or compiled_of(tok).source.roles.get(
+            "sep_token"
+        )
         if token is None:
             raise ValueError("the tokenizer has neither an eos nor a sep token: name one with --eod-token")
-    if token is not None and token not in tok._definition.vocab:
+    if token is not None and token not in compiled_of(tok).definition.vocab:
         raise ValueError(f"--eod-token {token!r} is not in the vocabulary, which `gputok inspect` shows")
-    return None if token is None else tok._definition.vocab[token]
+    return None if token is None else compiled_of(tok).definition.vocab[token]
 
 
 def _summarize(tok: Tokenizer, outcome: Outcome, options: Options, seconds: float) -> None:

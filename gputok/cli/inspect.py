@@ -21,7 +21,7 @@ from gputok.corpus.options import Options, narrowest_type
 from gputok.definition.types import Template
 from gputok.files import read_blocks
 from gputok.files.text import label_of
-from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 _TOKENS_SHOWN = 64
 _BAR_WIDTH = 40
@@ -43,23 +43,26 @@ def run(arguments: Namespace) -> None:
 
 
 def _describe_tokenizer(tok: Tokenizer) -> dict[str, Any]:
-    definition = tok._definition
+    definition = compiled_of(tok).definition
     vocab = dict(sorted(definition.vocab.items(), key=lambda entry: entry[1]))
     names = {number: token for token, number in vocab.items()}
     processor = definition.post_processor
     devices = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
     return {
-        "name": tok._source.name,
-        "fingerprint": tok._fingerprint,
+        "name": compiled_of(tok).source.name,
+        "fingerprint": compiled_of(tok).fingerprint,
         "model": definition.model.kind,
-        "per_character": tok._is_per_character,
-        "path": {device: tok._route(torch.device(device)) for device in devices},
+        "per_character": compiled_of(tok).is_per_character,
+        "path": {device: compiled_of(tok).describe_backend(torch.device(device)) for device in devices},
         "template": {
             "single": _spell_template(processor.single, names, ["$A"]),
             "pair": processor.pair and _spell_template(processor.pair, names, ["$A", "$B"]),
         },
-        "roles": {role: {"token": token, "id": vocab[token]} for role, token in tok._source.roles.items()},
-        "model_max_length": tok._source.model_max_length,
+        "roles": {
+            role: {"token": token, "id": vocab[token]}
+            for role, token in compiled_of(tok).source.roles.items()
+        },
+        "model_max_length": compiled_of(tok).source.model_max_length,
         "dtype": narrowest_type(tok),
         "vocab_size": len(vocab),
         "vocabulary": vocab,

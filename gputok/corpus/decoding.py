@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gputok.corpus.rows import Ids, Labels, Rows
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 _IDS_AT_ONCE = 1 << 22
 
@@ -21,14 +18,16 @@ class Decoder:
     def __init__(self, tok: Tokenizer, before: list[int], after: list[int]) -> None:
         self._tok = tok
         self._before, self._after = before, after
-        self._known = np.array([*tok._definition.vocab.values(), *before, *after])
-        frames = tok._definition.pre_tokenizer.frames
+        self._known = np.array([*compiled_of(tok).definition.vocab.values(), *before, *after])
+        frames = compiled_of(tok).definition.pre_tokenizer.frames
         self._overlap = frames.size - frames.stride if frames else 0
-        added = {token.id for token in tok._definition.added_tokens} | {tok._definition.model.unk_id}
+        added = {token.id for token in compiled_of(tok).definition.added_tokens} | {
+            compiled_of(tok).definition.model.unk_id
+        }
         # The k-mers that repeat the end of the k-mer before them.
         self._overlapping = {
             number: token
-            for token, number in tok._definition.vocab.items()
+            for token, number in compiled_of(tok).definition.vocab.items()
             if frames and self._overlap and len(token) == frames.size and number not in added
         }
 

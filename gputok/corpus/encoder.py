@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -22,9 +21,7 @@ from gputok.errors import UnknownCharacterError
 from gputok.files.block import Block, Bytes, Positions
 from gputok.files.reading import Part, read_blocks
 from gputok.files.text import label_of
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 # Scratch memory is a small multiple of this.
 BATCH_BYTES = 1 << 20
@@ -34,7 +31,11 @@ class Encoder:
     def __init__(self, tok: Tokenizer, options: Options, device: str = "cpu") -> None:
         self.counts = Counts()
         # Strictness is enforced here, where the file and the record are known and a piece has its final ends.
-        self._tok = type(tok)(replace(tok._source, strict=False), tok._backend) if tok._source.strict else tok
+        self._tok = (
+            type(tok)(replace(compiled_of(tok).source, strict=False), compiled_of(tok).backend)
+            if compiled_of(tok).source.strict
+            else tok
+        )
         self._losses = LossFinder(self._tok)
         self._options = options
         self._device = device
@@ -94,7 +95,7 @@ class Encoder:
     def _encode(
         self, data: Bytes, starts: Positions, lengths: Positions, template: bool
     ) -> tuple[Ids, Positions]:
-        ids, counts = self._tok._encode_flat(
+        ids, counts = compiled_of(self._tok).encode_flat(
             torch.from_numpy(data).to(self._device),
             torch.from_numpy(lengths),
             torch.from_numpy(starts),

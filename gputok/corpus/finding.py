@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 
@@ -11,9 +9,7 @@ from gputok.corpus.rows import Ids
 from gputok.definition.types import ReplaceRun, ReplaceText, SplitText
 from gputok.encoding.audit import Audit
 from gputok.files.block import Bytes, Positions
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 _ASCII = 128
 
@@ -23,9 +19,9 @@ class LossFinder:
 
     def __init__(self, tok: Tokenizer) -> None:
         self._tok = tok
-        self._unk_id = tok._definition.model.unk_id
+        self._unk_id = compiled_of(tok).definition.model.unk_id
         self._alone = tok.audit([chr(byte) for byte in range(_ASCII)])
-        self._added = {frozenset(token.content.lower()) for token in tok._definition.added_tokens}
+        self._added = {frozenset(token.content.lower()) for token in compiled_of(tok).definition.added_tokens}
         self._is_context_free = _is_context_free(tok)
 
     def find(self, data: Bytes, starts: Positions, lengths: Positions, ids: Ids) -> Audit:
@@ -43,7 +39,7 @@ class LossFinder:
             letters = {character.lower() for character in present}
             if not any(token <= letters for token in self._added):
                 return self._from_counts(present, text, lengths.cumsum())
-        return self._tok._audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
+        return compiled_of(self._tok).audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
 
     def _from_counts(self, present: dict[str, int], text: bytes, ends: Positions) -> Audit:
         found = Audit()
@@ -58,11 +54,11 @@ class LossFinder:
 
 def _is_context_free(tok: Tokenizer) -> bool:
     """Whether a character has one fate wherever it stands, outside added tokens."""
-    definition = tok._definition
+    definition = compiled_of(tok).definition
     model, steps = definition.model, (*definition.normalizer, *definition.pre_tokenizer.splits)
     is_plain_bpe = model.kind == "BPE" and not model.ignore_merges and not model.continuation_prefix
     return (
-        (tok._is_per_character or is_plain_bpe)
+        (compiled_of(tok).is_per_character or is_plain_bpe)
         and definition.pre_tokenizer.frames is None
         and not any(isinstance(step, ReplaceRun | ReplaceText | SplitText) for step in steps)
     )

@@ -5,12 +5,9 @@ from __future__ import annotations
 import re
 import shlex
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gputok.corpus.counts import Counts, Location, describe_location
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def list_losses(tok: Tokenizer, counts: Counts) -> list[Loss]:
 
 def fix_for(tok: Tokenizer, character: str) -> str:
     """The tokenizer's advice, with its keyword settings written as options."""
-    advice = re.sub(r"split_(\w+)=", r"--split-\1 ", tok._advice(character))
+    advice = re.sub(r"split_(\w+)=", r"--split-\1 ", compiled_of(tok).auditor.advice(character))
     advice = re.sub(r"""case=["'](\w+)["']""", r"--case \1", advice)
     return re.sub(
         r"""translate=\{["'](.)["']: ?["'](.)["']\}""",

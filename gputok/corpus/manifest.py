@@ -6,13 +6,11 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from gputok.corpus.counts import Counts
 from gputok.corpus.options import FormatName, Options
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 VERSION = 1
 IN_FOLDER = "manifest.json"
@@ -84,11 +82,11 @@ class Manifest:
 
     def check_tokenizer(self, tok: Tokenizer, path: Path) -> None:
         made = self.tokenizer
-        if tok._fingerprint != made.fingerprint:
+        if (found := compiled_of(tok).fingerprint) != made.fingerprint:
             settings = "".join(f", {name}={value!r}" for name, value in made.settings.items())
             raise ValueError(
                 f"{path} was made with another tokenizer (fingerprint {made.fingerprint[:12]}, not "
-                f"{tok._fingerprint[:12]}): use Tokenizer.from_pretrained({made.name!r}{settings})"
+                f"{found[:12]}): use Tokenizer.from_pretrained({made.name!r}{settings})"
             )
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 FormatName = Literal["megatron", "parquet", "jsonl"]
 TYPE_BITS = {"uint8": 8, "uint16": 16, "int32": 31, "int64": 63}
@@ -30,7 +29,7 @@ class Options:
 
 def narrowest_type(tok: Tokenizer) -> str:
     """The smallest of Megatron's integer types that holds every id."""
-    definition = tok._definition
+    definition = compiled_of(tok).definition
     # A template may name an id that the vocabulary lacks.
     largest = max([definition.largest_id, *(token for token, _ in definition.post_processor.single.fixed)])
     return next(name for name, bits in TYPE_BITS.items() if largest < 1 << bits)
@@ -38,7 +37,7 @@ def narrowest_type(tok: Tokenizer) -> str:
 
 def template_ends(tok: Tokenizer, options: Options) -> tuple[list[int], list[int]]:
     """The ids that stand before and after the text in every row."""
-    template = tok._definition.post_processor.single
+    template = compiled_of(tok).definition.post_processor.single
     before, after = (template.before, template.between + template.after)
     if not options.add_special_tokens:
         before = after = ()

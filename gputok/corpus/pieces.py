@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gputok.corpus.rows import Ids
 from gputok.definition.types import Definition
 from gputok.files.block import Bytes, Positions
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 # How many places are tried for a cut, and how many tokens after it must agree.
 _CANDIDATES = 256
@@ -34,8 +32,8 @@ def encode_in_pieces(
     tok: Tokenizer, text: Bytes, size: int, encode: Callable[[Bytes], Ids], locate: Callable[[Bytes], Tokens]
 ) -> Iterator[Piece]:
     """Pieces are about `size` bytes, and grow where no cut is safe. Neither function adds a template."""
-    definition = tok._definition
-    if tok._is_per_character and not any(token.normalized for token in definition.added_tokens):
+    definition = compiled_of(tok).definition
+    if compiled_of(tok).is_per_character and not any(token.normalized for token in definition.added_tokens):
         return _between_characters(definition, text, size, encode)
     if definition.model.kind == "WordPiece" and not definition.model.continuation_prefix:
         # Nothing tells the middle of a word from its start.

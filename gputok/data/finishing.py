@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,9 +15,7 @@ from gputok.data.stored import StoredPlacer
 from gputok.definition.types import Template
 from gputok.encoding.batch import Batch
 from gputok.kernels.device import upload
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 AnyObjective = Callable[..., Mapping[str, Any]]
 _INSPECTED_BYTES = 1 << 20
@@ -47,7 +45,7 @@ class Finisher:
         stored_template: Template | None,
     ) -> None:
         self._tok, self._objective, self._device = tok, objective, device
-        asked = tok._encoder.request(options, False)
+        asked = compiled_of(tok).encoder.request(options, False)
         if asked.numpy and device.type != "cpu":
             raise ValueError(f"return_tensors='np' gives host arrays: leave out device={str(device)!r}")
         if objective is not None and (asked.numpy or asked.shape == "ragged"):
@@ -66,7 +64,7 @@ class Finisher:
         self._stored = None if stored_template is None else StoredPlacer(tok, stored_template, self._options)
         self._request = self._stored.request if self._stored else asked
         self._generator = None if objective is None else torch.Generator(device)
-        self.has_inspected = bool(self._stored) or tok._source.strict
+        self.has_inspected = bool(self._stored) or compiled_of(tok).source.strict
 
     def budget(self, max_tokens: int) -> Budget:
         request = self._request
@@ -74,7 +72,7 @@ class Finisher:
             raise ValueError(
                 "max_tokens cannot foresee the rows of return_overflowing_tokens: use batch_size"
             )
-        prefix_space = int(self._tok._definition.pre_tokenizer.prefix_space)
+        prefix_space = int(compiled_of(self._tok).definition.pre_tokenizer.prefix_space)
         return Budget(
             max_tokens,
             packed=request.shape in ("packed", "ragged"),
@@ -91,7 +89,9 @@ class Finisher:
             data = parcel.data.view(-1)[:_INSPECTED_BYTES].numpy().tobytes()
             spans = zip(parcel.starts.tolist(), parcel.lengths.tolist(), strict=True)
             texts = tuple(data[start : start + length] for start, length in spans)
-            self._tok._encoder.encode_on_host(texts, self._tok._encoder.request({"packed": True}, False))
+            compiled_of(self._tok).encoder.encode_on_host(
+                texts, compiled_of(self._tok).encoder.request({"packed": True}, False)
+            )
         return parcel
 
     def encode(self, parcel: Parcel) -> Encoded:

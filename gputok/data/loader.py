@@ -23,8 +23,9 @@ from gputok.data.plan import Budget, CountPlan, Ranks, TokenPlan
 from gputok.data.reading import MapReader, StreamReader, measure
 from gputok.data.resident import ResidentGenome
 from gputok.data.stored import stored_template
-from gputok.data.transfer import Conveyor, indexed_device
+from gputok.data.transfer import Conveyor
 from gputok.data.windows import Windows
+from gputok.encoding.options import indexed_device, resolve_device
 from gputok.tokenizer import Tokenizer
 
 
@@ -61,7 +62,7 @@ class Loader:
         self._is_stream = _is_stream(dataset)
         if resident and not isinstance(dataset, Windows):
             raise ValueError(f"resident=True needs Windows over a genome, not {type(dataset).__name__}")
-        self._device = indexed_device(device)
+        self._device = indexed_device(resolve_device("cpu" if device is None else device))
         self._shuffle = bool(shuffle)
         self._draws = Draws(whole_number("seed", seed, 0))
         self._num_workers = whole_number("num_workers", num_workers, 0)

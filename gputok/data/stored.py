@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -19,9 +19,7 @@ from gputok.encoding.outputs import as_numpy, assemble
 from gputok.encoding.planning import plan_layout
 from gputok.kernels.device import STORED, upload
 from gputok.kernels.torch_ops import TorchTokens
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 
 def stored_template(dataset: Any, tok: Tokenizer) -> Template | None:
@@ -39,7 +37,7 @@ def stored_template(dataset: Any, tok: Tokenizer) -> Template | None:
         return None
     dataset.check_tokenizer(tok)
     before, after = template_ends(tok, dataset._corpus.manifest.options)
-    single = tok._definition.post_processor.single
+    single = compiled_of(tok).definition.post_processor.single
     text_type = single.text_types[0]
     return Template(
         before=tuple((token, text_type) for token in before),
@@ -55,9 +53,10 @@ class StoredPlacer:
         self.ends = len(template.fixed)
         self._before = len(template.before)
         definition = replace(
-            tok._definition, post_processor=replace(tok._definition.post_processor, single=template)
+            compiled_of(tok).definition,
+            post_processor=replace(compiled_of(tok).definition.post_processor, single=template),
         )
-        self.request = resolve(options, False, tok._source, definition)
+        self.request = resolve(options, False, compiled_of(tok).source, definition)
         if self.request.offsets:
             _no_offsets()
 

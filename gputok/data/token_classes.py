@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,9 +12,7 @@ from torch import Tensor
 from gputok.definition.types import Definition
 from gputok.kernels.device import upload_for_good
 from gputok.loading.source import ROLES
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 _BRACKETED_NAME = re.compile(r"<.+>|\[.+\]", re.DOTALL)
 
@@ -31,7 +28,7 @@ class TokenClasses:
 
 
 def classify(tok: Tokenizer, letters: str | None, device: torch.device) -> TokenClasses:
-    definition = tok._definition
+    definition = compiled_of(tok).definition
     reserved = _added_ids(definition) | {definition.model.unk_id}
     reserved |= {getattr(tok, f"{role}_id") for role in ROLES}
     for template in filter(None, (definition.post_processor.single, definition.post_processor.pair)):
@@ -66,7 +63,7 @@ def _added_ids(definition: Definition) -> set[int]:
 
 
 def _keeps_case(tok: Tokenizer) -> bool:
-    vocab = tok._definition.model.vocab
+    vocab = compiled_of(tok).definition.model.vocab
     pair = next(
         ([token, token.upper()] for token in vocab if token.islower() and token.upper() in vocab), None
     )

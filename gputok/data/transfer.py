@@ -8,8 +8,6 @@ from typing import Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from gputok.encoding.options import resolve_device
-
 
 class _HasTensors(Protocol):
     def tensors(self) -> Iterable[Tensor]: ...
@@ -17,11 +15,6 @@ class _HasTensors(Protocol):
 
 Item = TypeVar("Item")
 Ready = TypeVar("Ready", bound=_HasTensors)
-
-
-def indexed_device(device: torch.device | str | int | None) -> torch.device:
-    """Gives "cuda" its index, so that it means one GPU in every thread."""
-    return torch.empty(0, device=resolve_device("cpu" if device is None else device)).device
 
 
 class Conveyor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, Literal, get_args
@@ -19,7 +20,7 @@ from gputok.encoding.devices import DeviceRoute
 from gputok.encoding.guard import Guard
 from gputok.encoding.host import Host, HostSource
 from gputok.encoding.offsets import OffsetFinder
-from gputok.encoding.options import Request, resolve
+from gputok.encoding.options import Request, indexed_device, resolve
 from gputok.encoding.outputs import NoTokens, as_numpy, assemble, converted
 from gputok.encoding.planning import plan_layout, require_room_on_host, row_lengths
 from gputok.errors import UnsupportedTokenizerError
@@ -88,10 +89,10 @@ class Encoder:
     def _encode_anywhere(self, source: HostSource, request: Request) -> Batch:
         origin = source.data.device if isinstance(source, Spans) else CPU
         target = request.device or origin
-        device = _indexed(target if origin == CPU else origin)
+        device = indexed_device(target if origin == CPU else origin)
         if device.type == "cuda" and device.index != torch.cuda.current_device():
             with torch.cuda.device(device):
-                return self.encode(source, replace(request, device=_indexed(target)))
+                return self.encode(source, replace(request, device=indexed_device(target)))
         route = self._route(device)
         row = request.plain_row if target == origin else None
         if route and row and isinstance(source, Spans) and (batch := route.plain_rows(source, row)):
@@ -100,7 +101,7 @@ class Encoder:
             batch = self._encode_narrow_and_copy(source, request, target)
         else:
             batch = self._encode_on(route, source, request)
-            if origin != CPU and request.device and _indexed(target) != device:
+            if origin != CPU and request.device and indexed_device(target) != device:
                 batch = batch.to(target)
         return as_numpy(batch) if request.numpy else batch
 
@@ -195,20 +196,14 @@ class Encoder:
         from gputok.kernels.triton.backend import TritonBackend
         from gputok.kernels.triton.launch import INTERPRETED
 
-        if device.type != "cuda" and not (INTERPRETED and device == CPU):
+        if device.type != "cuda" and not (
+            device == CPU and (INTERPRETED or os.environ.get("GPUTOK_TRITON_ON_CPU") == "1")
+        ):
             raise ValueError(
                 f"backend='triton' cannot run on {device}; pass device='cuda', load with backend='auto', "
                 "or set TRITON_INTERPRET=1 to test its kernels on the CPU"
             )
         return TritonBackend(self._tables, device)
-
-
-def _indexed(device: torch.device) -> torch.device:
-    return (
-        torch.device("cuda", torch.cuda.current_device())
-        if device.type == "cuda" and device.index is None
-        else device
-    )
 
 
 def _on_host(source: HostSource) -> Spans:

@@ -148,6 +148,15 @@ def resolve_device(value: torch.device | str | int) -> torch.device:
     return torch.device("cpu") if device.type == "cpu" else device
 
 
+def indexed_device(device: torch.device) -> torch.device:
+    """Gives "cuda" the current GPU's index, as torch would, so that it means one device in every thread."""
+    if device.index is not None or device.type == "cpu":
+        return device
+    if device.type == "cuda":
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.empty(0, device=device).device
+
+
 def _require_known(options: dict[str, Any]) -> None:
     for name in options.keys() - Options.__annotations__.keys():
         close = difflib.get_close_matches(name, Options.__annotations__, 1)

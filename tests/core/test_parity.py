@@ -7,6 +7,7 @@ from hypothesis import assume, given, note, reject, settings
 from hypothesis import strategies as st
 
 import gputok
+from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 EVERYTHING = dict.fromkeys(
@@ -39,7 +40,7 @@ def check_batch(route, tok, core, document, data):
         return
     if data.draw(s.flags):
         options |= EVERYTHING
-        if "stride" in options and tok._definition.post_processor.single.text_types[0]:
+        if "stride" in options and compiled_of(tok).definition.post_processor.single.text_types[0]:
             with pytest.raises(ValueError, match="type id"):
                 tok(texts, **options)
             return
@@ -66,7 +67,7 @@ def search(route, joins):
             tok = route.load(document)
         except gputok.UnsupportedTokenizerError:
             reject()
-        assume(joins or not tok._compiled.tables.join)
+        assume(joins or not compiled_of(tok).tables.join)
         for _ in range(1 if route.is_interpreted else 3):
             check_batch(route, tok, reference_of(document), document, data)
 

@@ -3,6 +3,7 @@ import torch
 from core.kit import ROUTES
 
 from gputok.encoding import compiled_op
+from gputok.tokenizer import compiled_of
 
 FIXED = {"padding": "max_length", "truncation": True}
 pytestmark = pytest.mark.parametrize("route", [ROUTES[0], *ROUTES[-2:]], ids=str)
@@ -42,8 +43,9 @@ def test_a_width_that_depends_on_the_data_breaks_the_graph(route):
 def test_the_operator_passes_opcheck(route):
     tok = route.load("dna")
     options = FIXED | {"max_length": 6, "return_length": True, "dtype": torch.int32}
-    request = compiled_op._describe(tok._encoder.number, tuple(options), *options.values())[0]
+    request = compiled_op._describe(compiled_of(tok).encoder.number, tuple(options), *options.values())[0]
     results = torch.library.opcheck(
-        compiled_op.encode_bytes, (*route.as_tensors(["ACGT", "A"]), None, tok._encoder.number, request)
+        compiled_op.encode_bytes,
+        (*route.as_tensors(["ACGT", "A"]), None, compiled_of(tok).encoder.number, request),
     )
     assert set(results.values()) == {"SUCCESS"}

@@ -19,6 +19,7 @@ from benchmarks.gpu_check.cases import assert_same, awkward_text, compare, fixed
 from gputok import Tokenizer
 from gputok.kernels.contract import Spans
 from gputok.kernels.triton import backend, launch, merges, place
+from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 ROOT = Path(__file__).parents[2]
@@ -69,7 +70,9 @@ def unforgiving_interpreter(monkeypatch):
     [("dna", 2100), ("bytes", 2100), ("bpe with runs", 2100), ("word pieces", 40), ("overlapping", 40)],
 )
 def test_texts_of_several_chunks_in_any_order_and_within_bounds(unforgiving_interpreter, kinds, name, width):
-    compare(Tokenizer(kinds[name]._source, "triton"), kinds[name], 2, width, DEVICE, seed=len(name))
+    compare(
+        Tokenizer(compiled_of(kinds[name]).source, "triton"), kinds[name], 2, width, DEVICE, seed=len(name)
+    )
 
 
 def test_an_added_token_across_every_seam_of_a_chunk(unforgiving_interpreter):
@@ -85,7 +88,9 @@ def test_small_plain_batches_take_one_launch(monkeypatch, unforgiving_interprete
     monkeypatch.setattr(place, "place", None)
     rng = random.Random(width)
     texts = [awkward_text(kinds[name], size, rng) for size in (0, 1, 6, 7, 8, 70, 550, 700)]
-    got = Tokenizer(kinds[name]._source, "triton").encode_bytes(*TRITON.as_tensors(texts), **fixed(width))
+    got = Tokenizer(compiled_of(kinds[name]).source, "triton").encode_bytes(
+        *TRITON.as_tensors(texts), **fixed(width)
+    )
     assert_same(got, kinds[name](texts, **fixed(width)), name)
 
 

@@ -10,6 +10,7 @@ from corpus.kit import letters_tokenizer
 
 from gputok import Tokenizer
 from gputok.corpus.finding import LossFinder
+from gputok.tokenizer import compiled_of
 
 PARTS = ["ACGT", "A", "acgt", "N", "N" * 12, "U", "?", " ", "\x7f", "é", "<+>", "<", "[UNK]", "AAAAAA"]
 
@@ -29,5 +30,7 @@ def test_the_losses_are_those_of_the_audit(tmp_path, build):
         data = np.frombuffer(bytearray(gap.join(texts)), np.uint8)
         lengths = np.array([len(text) for text in texts])
         starts = (lengths + len(gap)).cumsum() - lengths - len(gap)
-        ids, _ = tok._encode_flat(*map(torch.from_numpy, (data, lengths, starts)), add_special_tokens=False)
+        ids, _ = compiled_of(tok).encode_flat(
+            *map(torch.from_numpy, (data, lengths, starts)), add_special_tokens=False
+        )
         assert finder.find(data, starts, lengths, ids.numpy()) == tok.audit(texts), texts

@@ -23,6 +23,7 @@ from benchmarks import specimens
 from gputok.encoding.outputs import place_plain
 from gputok.kernels.contract import IDS, UNLIMITED, Layout
 from gputok.kernels.native import _native
+from gputok.tokenizer import compiled_of
 
 LONGEST_INPUT = 400
 # A tokenizer takes far longer to load than to run, and most mutations leave its part of the input alone.
@@ -93,8 +94,8 @@ def _outcome(call, *inputs, **options):
 
 
 def _ids_by_python_rules(tok, text):
-    tokens = tok._encoder.host.backend.tokenize((text,), 0, False)
-    tokens.core.rescan(0, *tok._compiled.scan_on_host(text))
+    tokens = compiled_of(tok).encoder.host.backend.tokenize((text,), 0, False)
+    tokens.core.rescan(0, *compiled_of(tok).scan_on_host(text))
     layout = Layout(1, int(tokens.counts()[0]), UNLIMITED, False, False, 0, 0, 0)
     return place_plain(tokens, layout, IDS)[0].tolist()
 

@@ -7,6 +7,7 @@ from transformers import AutoTokenizer
 
 from gputok import Tokenizer, UnknownCharacterError
 from gputok.loading.presets import PRESETS
+from gputok.tokenizer import compiled_of
 
 SWAP = {"A": "T", "T": "A"}
 FOR_BOTH = {
@@ -35,9 +36,9 @@ def save_and_reload(tok, folder):
     written = tok.save_pretrained(folder)
     assert sorted(map(Path, written)) == sorted(folder.iterdir())
     reloaded = Tokenizer.from_pretrained(folder)
-    assert reloaded._source.document == tok._source.document
-    assert reloaded._source.roles == tok._source.roles
-    assert reloaded._fingerprint == tok._fingerprint
+    assert compiled_of(reloaded).source.document == compiled_of(tok).source.document
+    assert compiled_of(reloaded).source.roles == compiled_of(tok).source.roles
+    assert compiled_of(reloaded).fingerprint == compiled_of(tok).fingerprint
     return reloaded
 
 
@@ -84,7 +85,7 @@ def test_swaps_stay_off_the_host_after_transformers_saves_them_again(preset, tmp
     reference.save_pretrained(tmp_path)
     for reloaded in (Tokenizer.from_pretrained(tmp_path), Tokenizer.from_hf(reference)):
         assert reloaded.tokenize("ACGT") == reference.tokenize("ACGT") == list("CTGA")
-        assert not reloaded._compiled.host_rules
+        assert not compiled_of(reloaded).host_rules
 
 
 def test_a_saved_swap_that_was_edited_is_read_as_it_stands(tmp_path):
@@ -147,7 +148,7 @@ def test_a_folder_saved_in_format_1_stays_readable():
 def test_a_swap_saved_in_format_1_is_still_recognised():
     tok = Tokenizer.from_pretrained(Path(__file__).parent / "format_1_swap")
     assert ids(tok, ["TAATxx<mask>"]) == [[0, 7, 6, 5, 3, 4, 2]]
-    assert not tok._compiled.host_rules
+    assert not compiled_of(tok).host_rules
 
 
 def test_a_newer_format_is_refused(tmp_path):

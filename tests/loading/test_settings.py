@@ -20,6 +20,7 @@ from transformers import AutoTokenizer
 
 from gputok import Tokenizer
 from gputok.loading import apply_settings, load_live
+from gputok.tokenizer import compiled_of
 
 SWAP = {"A": "T", "T": "A"}
 
@@ -90,7 +91,7 @@ def test_settings_leave_normalized_names_in_brackets_to_the_raw_text():
     core = letters_tokenizer(special=[tokenizers.AddedToken("[MASK]", normalized=True)])
     tok = Tokenizer.from_hf(core, case="upper")
     assert bare(tok, "a[MASK][mask]") == [5, 4, 1, 1, 5, 1, 1, 1]
-    assert not tok._compiled.host_rules
+    assert not compiled_of(tok).host_rules
 
 
 def test_a_swap_is_exact_on_every_byte():

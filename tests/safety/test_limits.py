@@ -16,6 +16,7 @@ import gputok
 from benchmarks.specimens import added, bpe_document, document, generated_dna, load
 from gputok.compiler import unicode
 from gputok.encoding import audit
+from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.skipif(
     IS_SANITIZED or sys.platform != "linux", reason="needs a cap on address space"
@@ -180,7 +181,10 @@ def test_a_chromosome_among_reads_can_be_packed_or_cut(chromosome):
 
 
 def test_a_soft_masked_chromosome_gets_its_warning(chromosome):
-    tok, text = gputok.Tokenizer(every_kind()["6-mers"]._source), chromosome[: 10**6] + b"acgt" + chromosome
+    tok, text = (
+        gputok.Tokenizer(compiled_of(every_kind()["6-mers"]).source),
+        chromosome[: 10**6] + b"acgt" + chromosome,
+    )
 
     def encode():
         with pytest.warns(UserWarning, match="position 1000000 "):

@@ -19,6 +19,7 @@ from safety.kit import IS_SANITIZED, MIB, every_kind, in_child, reads, threads
 from benchmarks import specimens
 from gputok import Tokenizer
 from gputok.kernels.native import _native
+from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 KINDS = ["dna", "6-mers", "bpe"]
@@ -55,7 +56,7 @@ def test_eight_threads_share_a_new_tokenizer(kind):
     known, batches = every_kind()[kind], [reads(40, 2000, seed) for seed in range(8)]
     expected = [[frozen(known(texts, **options)) for options in OPTIONS] for texts in batches]
     # Its caches are still empty, so the threads race to fill them.
-    tok, start = Tokenizer(known._source), threading.Barrier(8)
+    tok, start = Tokenizer(compiled_of(known).source), threading.Barrier(8)
 
     def work(number):
         texts = batches[number]

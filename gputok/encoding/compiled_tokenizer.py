@@ -1,0 +1,83 @@
+"""A tokenizer as the rest of gputok sees it. `gputok.Tokenizer` is its public face."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from functools import cached_property
+from typing import Unpack
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gputok.compiler.compile import compile_definition
+from gputok.definition.parse import parse_definition
+from gputok.encoding.audit import FAULTS, Audit
+from gputok.encoding.decoding import Detokenizer
+from gputok.encoding.encoder import Encoder
+from gputok.encoding.inputs import Texts, checked_spans, text_tuple
+from gputok.encoding.options import Options, resolve_device
+from gputok.kernels import tables as t
+from gputok.loading.source import Source
+
+_MODEL_NAMES = {t.NO_JOIN: "characters", t.GREEDY: "longest match", t.WORDS: "words", t.MERGES: "BPE merges"}
+_RULES_FOR_IDS = ("added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor")
+
+
+class CompiledTokenizer:
+    """The definition, its tables and its encoder, and each fact about the model that other folders need."""
+
+    def __init__(self, source: Source, backend: str) -> None:
+        self.source, self.backend = source, backend
+        self.definition = parse_definition(source.document)
+        compiled = compile_definition(self.definition)
+        self.tables, self.host_rules = compiled.tables, compiled.host_rules
+        self.encoder = Encoder(source, self.definition, compiled, backend)
+        self.auditor = self.encoder.auditor
+        self.role_ids = {role: self.definition.vocab[token] for role, token in source.roles.items()}
+
+    @cached_property
+    def detokenizer(self) -> Detokenizer:
+        return Detokenizer(self.definition)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the rules that decide ids. Manifests store it."""
+        rules = [self.source.document.get(name) for name in _RULES_FOR_IDS]
+        return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def model_name(self) -> str:
+        """How characters become tokens, in a word or two."""
+        return "k-mers" if self.tables.frame_size else _MODEL_NAMES[self.tables.join]
+
+    @property
+    def is_per_character(self) -> bool:
+        """Whether a character's ids depend on no neighbour, added tokens aside."""
+        tables = self.tables
+        return (
+            tables.join == t.NO_JOIN
+            and not tables.shortest_run
+            and not (tables.byte_entries[:128] & t.HOST_RULE).any()
+        )
+
+    def describe_backend(self, device: torch.device | str = "cpu") -> str:
+        name = self.encoder.backend_for(resolve_device(device))
+        return f"native ({self.encoder.host.backend.isa})" if name == "native" else name
+
+    def audit(self, texts: Texts) -> Audit:
+        items = text_tuple(texts, "texts")
+        tokens = self.encoder.host.tokenize(items, FAULTS, False)
+        return self.auditor.audit(tokens, np.array([isinstance(item, str) for item in items], bool))
+
+    def audit_bytes(self, data: Tensor, lengths: Tensor, starts: Tensor | None = None) -> Audit:
+        tokens = self.encoder.host.tokenize(checked_spans(data.cpu(), lengths, starts), FAULTS, False)
+        return self.auditor.audit(tokens, np.zeros(len(lengths), bool))
+
+    def encode_flat(
+        self, data: Tensor, lengths: Tensor, starts: Tensor | None = None, **options: Unpack[Options]
+    ) -> tuple[Tensor, Tensor]:
+        """All rows' ids end to end, where the data is, and the rows' lengths on the host."""
+        request = self.encoder.request({**options, "packed": True}, False)
+        return self.encoder.encode_flat(checked_spans(data, lengths, starts), request)
