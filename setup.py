@@ -33,7 +33,7 @@ setup(
     include_package_data=False,
     ext_modules=[
         extension("gputok.kernels.native._native", "kernels/native"),
-        extension("gputok.files._scan", "gputok/files"),
+        extension("gputok.io.sequences._scan", "gputok/io/sequences"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gputok.errors import UnknownCharacterError, UnsupportedTokenizerError
+from gputok.moved import serve_old_modules
 
 if TYPE_CHECKING:
     from gputok.bases import one_hot, reverse_complement
@@ -23,6 +24,8 @@ __all__ = [
     "reverse_complement",
     "to_bytes",
 ]
+
+serve_old_modules()
 
 # These import torch, which takes seconds that `gputok --help` should not spend.
 _LAZY_MODULES = {

@@ -63,7 +63,7 @@ def check_wheel(environment: Environment) -> None:
         f"gputok/{name.removeprefix('gputok/')}"
         for name in listed
         if not name.endswith((".c", ".h")) and name != "gputok/kernels"
-    } | {"gputok/kernels/native/_native.abi3.so", "gputok/files/_scan.abi3.so"}
+    } | {"gputok/kernels/native/_native.abi3.so", "gputok/io/sequences/_scan.abi3.so"}
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     if shipped != expected:
         sys.exit(
@@ -103,7 +103,7 @@ def check_lowest(environment: Environment) -> None:
     environment.install(*lowest, *judges)
     environment.install("--no-build-isolation", *lowest, "--editable", clone)
     environment.run("gputok", "demo")
-    folders = [f"tests/{name}" for name in ("core", "files", "data", "corpus", "cli", "fuzz")]
+    folders = [f"tests/{name}" for name in ("core", "io", "data", "corpus", "cli", "fuzz")]
     environment.run("pytest", "-q", "-m", "not triton", "-k", WITHOUT_TRANSFORMERS, *folders, cwd=clone)
 
 

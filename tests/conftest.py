@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from data.genomes import fasta
 from hypothesis import HealthCheck, settings
 
 # Triton reads this when a kernel is defined. With a GPU, the same tests run on it.
@@ -19,3 +20,18 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "triton" in item.nodeid:
             item.add_marker(pytest.mark.triton)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, content):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def genome(write):
+    return write("genome.fa", fasta())

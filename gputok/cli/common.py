@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from gputok.cli.terminal import plural, say
-from gputok.corpus.manifest import TokenizerEntry
 from gputok.corpus.plan import stored_size
-from gputok.files import find_inputs
-from gputok.files.text import STANDARD_INPUT
+from gputok.io.paths import find_inputs
+from gputok.io.shards.manifest import TokenizerEntry
+from gputok.io.text import STANDARD_INPUT
 from gputok.loading.folders import holds_tokenizer
 from gputok.tokenizer import Tokenizer, compiled_of
 

@@ -13,11 +13,11 @@ from typing import BinaryIO, NamedTuple
 from gputok.cli.common import given_settings, load_tokenizer, or_standard_input
 from gputok.cli.terminal import defused
 from gputok.corpus.decoding import Decoder
-from gputok.corpus.formats import FORMAT_OF_SUFFIX, FORMATS, files_beside
-from gputok.corpus.manifest import TokenizerEntry, find_manifest, open_corpus
-from gputok.corpus.options import Options, template_ends
 from gputok.corpus.staging import staged
-from gputok.files.text import STANDARD_INPUT, label_of
+from gputok.io.shards import FORMAT_OF_SUFFIX, FORMATS, files_beside
+from gputok.io.shards.manifest import TokenizerEntry, find_manifest, open_corpus
+from gputok.io.shards.options import ShardOptions, template_ends
+from gputok.io.text import STANDARD_INPUT, label_of
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
@@ -25,7 +25,7 @@ _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 
 class _Source(NamedTuple):
     tok: Tokenizer
-    options: Options
+    options: ShardOptions
     # The files of each shard.
     shards: list[list[Path]]
 
@@ -53,7 +53,7 @@ def _open(name: str, arguments: Namespace) -> _Source:
         raise ValueError(f"{label_of(name)} has no manifest, so name its tokenizer with -t")
     tok, _ = load_tokenizer(arguments.tokenizer, given_settings(arguments))
     path = path.with_suffix(".bin") if path.suffix == ".idx" else path
-    options = Options(format=FORMAT_OF_SUFFIX.get(path.suffix.lower(), "jsonl"))
+    options = ShardOptions(format=FORMAT_OF_SUFFIX.get(path.suffix.lower(), "jsonl"))
     return _Source(tok, options, [files_beside(path, options.format)])
 
 

@@ -14,7 +14,7 @@ import torch
 from gputok.cli.common import given_settings, input_files, load_tokenizer
 from gputok.cli.terminal import plural, rate, show, spell_token
 from gputok.corpus.losses import fix_for
-from gputok.files import read_sequences
+from gputok.io.sequences import read_sequences
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _SHOWN_RECORDS = 3

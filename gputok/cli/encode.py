@@ -11,14 +11,14 @@ from dataclasses import replace
 from gputok.cli.common import given_settings, input_files, load_tokenizer, or_standard_input, progress
 from gputok.cli.terminal import plural, rate, say
 from gputok.corpus.cluster import LOCAL
-from gputok.corpus.counts import Counts
 from gputok.corpus.encoder import Encoder
-from gputok.corpus.formats.jsonl import write_stream
 from gputok.corpus.losses import list_losses
-from gputok.corpus.options import TYPE_BITS, Options, narrowest_type
 from gputok.corpus.output import Output
 from gputok.corpus.run import Outcome, Workers, encode_corpus
-from gputok.files.reading import Part
+from gputok.io.sequences.reading import Part
+from gputok.io.shards.counts import Counts
+from gputok.io.shards.jsonl import write_stream
+from gputok.io.shards.options import TYPE_BITS, ShardOptions, narrowest_type
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _LOSSES_SHOWN = 5
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
     if arguments.ray is None:
         # Fails now if the device is not there. Ray's workers may have one that this machine lacks.
         tok([], device=arguments.device)
-    options = Options(
+    options = ShardOptions(
         window=arguments.window,
         stride=arguments.stride or arguments.window,
         drop_short=arguments.drop_short,
@@ -98,7 +98,7 @@ def _eod_id(tok: Tokenizer, arguments: Namespace) -> int | None:
     return None if token is None else compiled_of(tok).definition.vocab[token]
 
 
-def _summarize(tok: Tokenizer, outcome: Outcome, options: Options, seconds: float) -> None:
+def _summarize(tok: Tokenizer, outcome: Outcome, options: ShardOptions, seconds: float) -> None:
     counts, kept = outcome.counts, outcome.kept
     windows = f" in {plural(counts.rows, 'window')}" if options.window else ""
     say(

@@ -17,10 +17,10 @@ from gputok.cli.common import given_settings, input_files, load_tokenizer, or_st
 from gputok.cli.terminal import plural, show, spell_token
 from gputok.corpus.encoder import Encoder
 from gputok.corpus.losses import Loss, list_losses
-from gputok.corpus.options import Options, narrowest_type
 from gputok.definition.types import Template
-from gputok.files import read_blocks
-from gputok.files.text import label_of
+from gputok.io.sequences import read_blocks
+from gputok.io.shards.options import ShardOptions, narrowest_type
+from gputok.io.text import label_of
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _TOKENS_SHOWN = 64
@@ -79,7 +79,7 @@ def _spell_template(template: Template, names: dict[int, str], texts: list[str])
 
 
 def _describe_input(tok: Tokenizer, files: list[str]) -> dict[str, Any]:
-    encoder = Encoder(tok, Options(dtype=narrowest_type(tok)))
+    encoder = Encoder(tok, ShardOptions(dtype=narrowest_type(tok)))
     # Lengths are binned by how many bits they need.
     bins: Counter[int] = Counter()
     extremes: list[int] = []

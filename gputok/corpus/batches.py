@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gputok.corpus.options import narrowest_type
+from gputok.io.shards.options import narrowest_type
 
 if TYPE_CHECKING:
     from gputok.tokenizer import Tokenizer

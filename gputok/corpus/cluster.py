@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from gputok.corpus.extras import import_extra
-from gputok.corpus.manifest import Receipt
 from gputok.corpus.plan import Shard
 from gputok.corpus.task import Task, encode_shard
+from gputok.extras import import_extra
+from gputok.io.shards.manifest import Receipt
 
 LOCAL = "local"
 _RETRIES = 3

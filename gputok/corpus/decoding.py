@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gputok.corpus.rows import Ids, Labels, Rows
+from gputok.io.arrays import Ids
+from gputok.io.shards.rows import Labels, Rows
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _IDS_AT_ONCE = 1 << 22

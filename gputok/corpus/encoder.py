@@ -9,18 +9,19 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from gputok.corpus.counts import Counts, Location, describe_location
 from gputok.corpus.finding import LossFinder
 from gputok.corpus.losses import fix_for
-from gputok.corpus.options import Options, template_ends
 from gputok.corpus.pieces import Tokens, encode_in_pieces
-from gputok.corpus.rows import Ids, Labels, Rows
 from gputok.corpus.windows import Spans, plan_rows
 from gputok.encoding.audit import Audit
 from gputok.errors import UnknownCharacterError
-from gputok.files.block import Block, Bytes, Positions
-from gputok.files.reading import Part, read_blocks
-from gputok.files.text import label_of
+from gputok.io.arrays import Bytes, Ids, Integers
+from gputok.io.sequences.block import Block
+from gputok.io.sequences.reading import Part, read_blocks
+from gputok.io.shards.counts import Counts, Location, describe_location
+from gputok.io.shards.options import ShardOptions, template_ends
+from gputok.io.shards.rows import Labels, Rows
+from gputok.io.text import label_of
 from gputok.tokenizer import Tokenizer, compiled_of
 
 # Scratch memory is a small multiple of this.
@@ -28,7 +29,7 @@ BATCH_BYTES = 1 << 20
 
 
 class Encoder:
-    def __init__(self, tok: Tokenizer, options: Options, device: str = "cpu") -> None:
+    def __init__(self, tok: Tokenizer, options: ShardOptions, device: str = "cpu") -> None:
         self.counts = Counts()
         # Strictness is enforced here, where the file and the record are known and a piece has its final ends.
         self._tok = (
@@ -70,8 +71,8 @@ class Encoder:
     def _short_rows(
         self,
         data: Bytes,
-        starts: Positions,
-        lengths: Positions,
+        starts: Integers,
+        lengths: Integers,
         labels: Callable[[], Labels],
         locate: Callable[[int, int], Location],
     ) -> Iterator[Rows]:
@@ -93,8 +94,8 @@ class Encoder:
         yield Rows(after, np.array([len(after)]), labels)
 
     def _encode(
-        self, data: Bytes, starts: Positions, lengths: Positions, template: bool
-    ) -> tuple[Ids, Positions]:
+        self, data: Bytes, starts: Integers, lengths: Integers, template: bool
+    ) -> tuple[Ids, Integers]:
         ids, counts = compiled_of(self._tok).encode_flat(
             torch.from_numpy(data).to(self._device),
             torch.from_numpy(lengths),
@@ -133,7 +134,7 @@ class Encoder:
                 raise UnknownCharacterError(message, row, position, character)
 
 
-def _whole(length: int) -> tuple[Positions, Positions]:
+def _whole(length: int) -> tuple[Integers, Integers]:
     return np.array([0]), np.array([length])
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from gputok.corpus.rows import Ids
 from gputok.definition.types import ReplaceRun, ReplaceText, SplitText
 from gputok.encoding.audit import Audit
-from gputok.files.block import Bytes, Positions
+from gputok.io.arrays import Bytes, Ids, Integers
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _ASCII = 128
@@ -24,7 +23,7 @@ class LossFinder:
         self._added = {frozenset(token.content.lower()) for token in compiled_of(tok).definition.added_tokens}
         self._is_context_free = _is_context_free(tok)
 
-    def find(self, data: Bytes, starts: Positions, lengths: Positions, ids: Ids) -> Audit:
+    def find(self, data: Bytes, starts: Integers, lengths: Integers, ids: Ids) -> Audit:
         """`ids` are those that the spans became."""
         is_ascii = data.max(initial=0) < _ASCII
         has_unknown = self._unk_id is not None and bool((ids == self._unk_id).any())
@@ -41,7 +40,7 @@ class LossFinder:
                 return self._from_counts(present, text, lengths.cumsum())
         return compiled_of(self._tok).audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
 
-    def _from_counts(self, present: dict[str, int], text: bytes, ends: Positions) -> Audit:
+    def _from_counts(self, present: dict[str, int], text: bytes, ends: Integers) -> Audit:
         found = Audit()
         for character in present.keys() & self._alone.first.keys():
             counter = found.unknown if character in self._alone.unknown else found.dropped
@@ -64,7 +63,7 @@ def _is_context_free(tok: Tokenizer) -> bool:
     )
 
 
-def _joined(data: Bytes, starts: Positions, lengths: Positions) -> bytes:
+def _joined(data: Bytes, starts: Integers, lengths: Integers) -> bytes:
     ends = starts + lengths
     if np.array_equal(starts[1:], ends[:-1]):
         return data[starts[0] : ends[-1]].tobytes()

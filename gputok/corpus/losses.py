@@ -6,7 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from gputok.corpus.counts import Counts, Location, describe_location
+from gputok.io.shards.counts import Counts, Location, describe_location
 from gputok.tokenizer import Tokenizer, compiled_of
 
 

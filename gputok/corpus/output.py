@@ -15,11 +15,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gputok.corpus.formats import FORMAT_OF_SUFFIX, files_beside
-from gputok.corpus.manifest import BESIDE_FILE, IN_FOLDER, Manifest, Receipt
-from gputok.corpus.options import FormatName
 from gputok.corpus.plan import Shard
 from gputok.corpus.staging import RECEIPT_SUFFIX, receipt_path, write_json
+from gputok.io.shards import FORMAT_OF_SUFFIX, files_beside
+from gputok.io.shards.manifest import BESIDE_FILE, IN_FOLDER, Manifest, Receipt
+from gputok.io.shards.options import FormatName
 
 _SHARD_NAME = re.compile(r"shard-\d{5,}\.(bin|idx|parquet|jsonl)")
 # Whoever names one of these expects a file of that kind, not a folder.

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputok.corpus.rows import Ids
 from gputok.definition.types import Definition
-from gputok.files.block import Bytes, Positions
+from gputok.io.arrays import Bytes, Ids, Integers
 from gputok.tokenizer import Tokenizer, compiled_of
 
 # How many places are tried for a cut, and how many tokens after it must agree.
@@ -25,7 +24,7 @@ class Piece(NamedTuple):
 class Tokens(NamedTuple):
     ids: Ids
     # [N, 2], in bytes from the start of the text.
-    offsets: Positions
+    offsets: Integers
 
 
 def encode_in_pieces(

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gputok.files.reading import Part
-from gputok.files.splitting import split_file
-from gputok.files.text import STANDARD_INPUT
+from gputok.io.sequences.reading import Part
+from gputok.io.sequences.splitting import split_file
+from gputok.io.text import STANDARD_INPUT
 
 
 @dataclass(frozen=True)

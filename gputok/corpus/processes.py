@@ -12,9 +12,9 @@ from concurrent.futures.process import BrokenProcessPool
 
 import torch
 
-from gputok.corpus.manifest import Receipt
 from gputok.corpus.plan import Shard
 from gputok.corpus.task import Task, encode_shard
+from gputok.io.shards.manifest import Receipt
 
 
 def run_in_processes(task: Task, shards: Sequence[Shard], jobs: int) -> Generator[tuple[Shard, Receipt]]:

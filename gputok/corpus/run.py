@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gputok.corpus.cluster import run_on_ray
-from gputok.corpus.counts import Counts
-from gputok.corpus.formats import FORMATS
-from gputok.corpus.manifest import VERSION, Manifest, Receipt, TokenizerEntry
-from gputok.corpus.options import Options
 from gputok.corpus.output import Output
 from gputok.corpus.plan import Shard, absolute, joined_key, part_size, plan_shards, stored_size
 from gputok.corpus.processes import run_in_processes
 from gputok.corpus.staging import produce
 from gputok.corpus.task import Task, encode_shard
+from gputok.io.shards import FORMATS
+from gputok.io.shards.counts import Counts
+from gputok.io.shards.manifest import VERSION, Manifest, Receipt, TokenizerEntry
+from gputok.io.shards.options import ShardOptions
 
 if TYPE_CHECKING:
     from gputok.tokenizer import Tokenizer
@@ -46,7 +46,7 @@ def encode_corpus(
     entry: TokenizerEntry,
     files: Sequence[str],
     output: Output,
-    options: Options,
+    options: ShardOptions,
     shard_bytes: int,
     workers: Workers,
     advance: Advance,

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gputok.corpus.counts import Counts
-from gputok.corpus.manifest import Receipt
 from gputok.corpus.plan import Shard
+from gputok.io.shards.counts import Counts
+from gputok.io.shards.manifest import Receipt
 
 RECEIPT_SUFFIX = ".receipt"
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gputok.corpus.counts import Counts
 from gputok.corpus.encoder import Encoder
-from gputok.corpus.formats import FORMATS
-from gputok.corpus.manifest import Receipt
-from gputok.corpus.options import Options
 from gputok.corpus.plan import Shard
 from gputok.corpus.staging import produce
+from gputok.io.shards import FORMATS
+from gputok.io.shards.counts import Counts
+from gputok.io.shards.manifest import Receipt
+from gputok.io.shards.options import ShardOptions
 
 if TYPE_CHECKING:
     from gputok.tokenizer import Tokenizer
@@ -24,7 +24,7 @@ class Task:
     """What all the shards of a run share."""
 
     tok: Tokenizer
-    options: Options
+    options: ShardOptions
     device: str
     work: Path
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputok.corpus.options import Options
-from gputok.files.block import Positions
+from gputok.io.arrays import Integers
+from gputok.io.shards.options import ShardOptions
 
 _MOST_WINDOWS = 1 << 16
 
@@ -17,12 +17,12 @@ _MOST_WINDOWS = 1 << 16
 class Spans(NamedTuple):
     """For each row: its record in the block, where it starts in that record, and its length."""
 
-    records: Positions
-    offsets: Positions
-    lengths: Positions
+    records: Integers
+    offsets: Integers
+    lengths: Integers
 
 
-def plan_rows(lengths: Positions, options: Options, batch_bytes: int) -> Iterator[Spans]:
+def plan_rows(lengths: Integers, options: ShardOptions, batch_bytes: int) -> Iterator[Spans]:
     """A span longer than `batch_bytes` is alone in its batch."""
     if options.window is not None:
         yield from _windows(lengths, options.window, options, batch_bytes)
@@ -32,7 +32,7 @@ def plan_rows(lengths: Positions, options: Options, batch_bytes: int) -> Iterato
         yield Spans(np.arange(first, last), np.zeros(last - first, np.int64), lengths[first:last])
 
 
-def _windows(lengths: Positions, window: int, options: Options, batch_bytes: int) -> Iterator[Spans]:
+def _windows(lengths: Integers, window: int, options: ShardOptions, batch_bytes: int) -> Iterator[Spans]:
     stride = options.stride or window
     if options.drop_short:
         counts = np.maximum((lengths - window) // stride + 1, 0)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gputok.data.records import Records
     from gputok.data.shards import Shards
     from gputok.data.windows import Windows
-    from gputok.files import read_sequences
+    from gputok.io.sequences import read_sequences
 
 __all__ = ["CausalLM", "Loader", "MaskedLM", "Records", "Shards", "Windows", "read_sequences"]
 
@@ -23,7 +23,7 @@ _LAZY_MODULES = {
     "Records": "gputok.data.records",
     "Shards": "gputok.data.shards",
     "Windows": "gputok.data.windows",
-    "read_sequences": "gputok.files",
+    "read_sequences": "gputok.io.sequences",
 }
 
 if not TYPE_CHECKING:

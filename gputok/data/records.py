@@ -12,8 +12,8 @@ from gputok import bases
 from gputok.data.arguments import fraction, whole_number
 from gputok.data.dataset import SequenceDataset, spread
 from gputok.data.draws import Draws, Integers
-from gputok.data.spool import Spool
-from gputok.files import find_inputs
+from gputok.io.paths import find_inputs
+from gputok.io.sequences.spool import Spool
 
 _PROBE_BYTES = 256
 

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from gputok.bases import COMPLEMENT
 from gputok.data.draws import Draws, Integers
-from gputok.data.genome.base import CHUNK
 from gputok.data.parcel import Parcel
 from gputok.data.windows import Windows
 from gputok.encoding.sizes import host_memory
+from gputok.io.genome.base import CHUNK
 from gputok.kernels.device import upload
 
 # Finding and sending the windows of this many batches takes little longer than those of one.

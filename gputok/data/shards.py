@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from gputok.corpus.formats.megatron import Index
-from gputok.corpus.manifest import open_corpus
-from gputok.corpus.rows import Ids
+from gputok.io.arrays import Ids
+from gputok.io.shards.manifest import open_corpus
+from gputok.io.shards.megatron import Index
 
 if TYPE_CHECKING:
     from gputok.tokenizer import Tokenizer

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
-from gputok.corpus.options import template_ends
 from gputok.data.parcel import Parcel
 from gputok.data.shards import Shards
 from gputok.definition.types import Template
@@ -17,6 +16,7 @@ from gputok.encoding.batch import Batch
 from gputok.encoding.options import resolve
 from gputok.encoding.outputs import as_numpy, assemble
 from gputok.encoding.planning import plan_layout
+from gputok.io.shards.options import template_ends
 from gputok.kernels.device import STORED, upload
 from gputok.kernels.torch_ops import TorchTokens
 from gputok.tokenizer import Tokenizer, compiled_of

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from gputok.data.bed import Intervals
 from gputok.data.draws import Integers
-from gputok.data.genome import Genome
-from gputok.data.genome.base import CHUNK
+from gputok.io.bed import Regions
+from gputok.io.genome import Genome
+from gputok.io.genome.base import CHUNK
 
 Edge = Literal["drop", "shift", "pad"]
 _LOWER_CASE_BIT = 0x20
@@ -18,7 +18,7 @@ _LOWER_CASE_BIT = 0x20
 class Tiling:
     """Windows of `length` bases, one every `stride`, from the start of each interval."""
 
-    def __init__(self, intervals: Intervals, length: int, stride: int, edge: Edge) -> None:
+    def __init__(self, intervals: Regions, length: int, stride: int, edge: Edge) -> None:
         self.intervals, self.length, self.stride, self.edge = intervals, length, stride, edge
         sizes = intervals.ends - intervals.starts
         whole = np.maximum((sizes - length) // stride + 1, 0)

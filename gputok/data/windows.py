@@ -11,11 +11,11 @@ import numpy as np
 
 from gputok import bases
 from gputok.data.arguments import fraction, whole_number
-from gputok.data.bed import Intervals, read_bed
 from gputok.data.dataset import SequenceDataset, spread
 from gputok.data.draws import Draws, Integers, current_draws
-from gputok.data.genome import open_genome
 from gputok.data.tiling import Edge, Tiling
+from gputok.io.bed import Regions, read_bed
+from gputok.io.genome import open_genome
 
 
 class Interval(NamedTuple):
@@ -54,9 +54,7 @@ class Windows(SequenceDataset):
         self._flip_probability = fraction("reverse_complement", reverse_complement)
         self._max_n_fraction = fraction("max_n_fraction", max_n_fraction)
         self._genome = open_genome(Path(genome))
-        intervals = (
-            Intervals.whole_contigs(self._genome) if bed is None else read_bed(Path(bed), self._genome)
-        )
+        intervals = Regions.whole_contigs(self._genome) if bed is None else read_bed(Path(bed), self._genome)
         self._tiling = Tiling(intervals, self._length, stride, edge)
         if not len(self):
             longest = (intervals.ends - intervals.starts).max(initial=0)
@@ -86,7 +84,7 @@ class Windows(SequenceDataset):
         strand = "-" if found.minus[0] else "+"
         return Interval(self._genome.name(found.contigs[0]), int(found.starts[0]), int(found.ends[0]), strand)
 
-    def _locate(self, indices: Integers, draws: Draws) -> Intervals:
+    def _locate(self, indices: Integers, draws: Draws) -> Regions:
         tiled = self._tiling.intervals
         intervals, starts = self._tiling.place(indices)
         contigs, limits, minus = tiled.contigs[intervals], tiled.ends[intervals], tiled.minus[intervals]
@@ -99,7 +97,7 @@ class Windows(SequenceDataset):
             starts = lowest + draws.below("shift", indices, highest - lowest + 1)
         if self._flip_probability:
             minus = minus ^ draws.chance("strand", indices, self._flip_probability)
-        return Intervals(contigs, starts, np.minimum(starts + self._length, limits), minus)
+        return Regions(contigs, starts, np.minimum(starts + self._length, limits), minus)
 
     def _read(self, indices: Integers, draws: Draws) -> list[bytes]:
         found = self._locate(indices, draws)

@@ -34,10 +34,9 @@ from corpus.kit import (
 from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import WhitespaceSplit
 
-from gputok import Tokenizer
+from gputok import Tokenizer, extras
 from gputok.cli import demo
 from gputok.cli.arguments import parse_arguments
-from gputok.corpus import extras
 
 MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
 

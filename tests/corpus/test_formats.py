@@ -8,8 +8,8 @@ import pyarrow.parquet
 import pytest
 from corpus.kit import contents, dna_ids, fasta, json_lines, letters_tokenizer, run, write_fasta
 
-from gputok.corpus import encoder, rows
-from gputok.corpus.formats import megatron, parquet
+from gputok.corpus import encoder
+from gputok.io.shards import megatron, parquet, rows
 
 
 @pytest.fixture(params=[100, encoder.BATCH_BYTES], ids=["pieces", "whole"])

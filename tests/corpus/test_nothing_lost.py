@@ -14,7 +14,7 @@ import psutil
 import pytest
 from corpus.kit import contents, fasta, random_records, run, start, wait_for, write_fasta
 
-from gputok.corpus.manifest import open_corpus
+from gputok.io.shards.manifest import open_corpus
 
 KILLED = 99
 

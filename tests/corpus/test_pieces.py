@@ -7,8 +7,8 @@ from corpus.kit import letters_tokenizer
 
 import gputok
 from gputok.corpus import encoder
-from gputok.corpus.options import Options
-from gputok.files import Block
+from gputok.io.sequences import Block
+from gputok.io.shards.options import ShardOptions
 
 PIECE = 6_000
 
@@ -16,7 +16,7 @@ PIECE = 6_000
 def encode_long(tok, text, monkeypatch, piece=PIECE):
     monkeypatch.setattr(encoder, "BATCH_BYTES", piece)
     data = np.frombuffer(bytearray(text.encode()), np.uint8)
-    worker = encoder.Encoder(tok, Options())
+    worker = encoder.Encoder(tok, ShardOptions())
     pieces = list(worker.encode_block(Block(data, np.array([0]), np.array([len(data)]), ["a"].copy), "file"))
     return np.concatenate([rows.ids for rows in pieces]).tolist(), len(pieces) - 2, worker.counts
 

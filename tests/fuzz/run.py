@@ -20,11 +20,11 @@ ROOT = Path(__file__).resolve().parents[2]
 # For each target, the Python code whose branches guide the search. C brings its own coverage.
 # The compiler is left out: instrumented, it makes the process grow by 60 kB a run.
 GUIDES = {
-    "bed": ["gputok.data.bed", "gputok.data.lines", "gputok.files"],
+    "bed": ["gputok.io.bed", "gputok.io.text"],
     "definition": ["gputok.definition", "gputok.loading"],
-    "genome": ["gputok.data.genome", "gputok.files"],
+    "genome": ["gputok.io.genome", "gputok.io.sequences"],
     "native": [],
-    "sequences": ["gputok.files"],
+    "sequences": ["gputok.io.sequences", "gputok.io.text", "gputok.io.formats"],
 }
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 from fuzz.choices import Choices, folder_holding
 
 from gputok.data import read_sequences
-from gputok.files import text
+from gputok.io import text
 
 LONGEST_INPUT = 600
 FASTA = b">one first\nACGTACGTACGTACGTacgtNN\nACG\n; note\n\n>two\n<+>MKV<mask>*\n>empty\n"

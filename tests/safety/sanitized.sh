@@ -25,11 +25,11 @@ else
     runtime=$(gcc -print-file-name=libasan.so)
     # Sanitizers write to the real stderr as they end the process, so pytest must not capture that.
     command=(-m pytest -q --capture=sys -m "not triton" --ignore=tests/safety/test_vector_loops.py
-        --ignore=tests/core/test_torch_compile.py tests/safety tests/fuzz tests/core tests/files "$@")
+        --ignore=tests/core/test_torch_compile.py tests/safety tests/fuzz tests/core tests/io "$@")
 fi
-printf '%s\n' kernels/native/*.c gputok/files/*.c | xargs -P 2 -I {} "$compiler" "${flags[@]}" -c {} -o {}.o
+printf '%s\n' kernels/native/*.c gputok/io/sequences/*.c | xargs -P 2 -I {} "$compiler" "${flags[@]}" -c {} -o {}.o
 "$compiler" "${flags[@]}" -shared kernels/native/*.o -o kernels/native/_native.abi3.so
-"$compiler" "${flags[@]}" -shared gputok/files/*.o -o gputok/files/_scan.abi3.so
+"$compiler" "${flags[@]}" -shared gputok/io/sequences/*.o -o gputok/io/sequences/_scan.abi3.so
 
 # The sanitizer must find libstdc++ as it starts, or torch's first exception ends the process.
 # CPython keeps memory until it exits, which is no leak; and its own allocator would hide overruns.

@@ -10,7 +10,7 @@ import torch
 from safety.kit import IS_SANITIZED, every_kind, in_child
 
 from benchmarks.specimens import generated_dna
-from gputok.files import _scan
+from gputok.io.sequences import _scan
 from gputok.kernels.native import _native
 
 # Each makes some rule look further: to finish a character, an added token, a run or a word.

@@ -1,0 +1,11 @@
+"""Names for the NumPy arrays that readers hand over."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Integers = NDArray[np.int64]
+# Token ids, in whichever integer type they are stored.
+Ids = NDArray[np.integer[Any]]

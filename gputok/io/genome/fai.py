@@ -1,0 +1,181 @@
+"""The .fai index of samtools: reading one, checking it against its FASTA file, and building one."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gputok.io.genome.base import CHUNK, name_text
+from gputok.io.mapped import Content
+
+# Headers and comments never come near this. More between two contigs is sequence that an index left out.
+_LONGEST_GAP = 1 << 24
+_NUMBER = re.compile(rb"[0-9]{1,18}")
+_SPACE = ord(" ")
+_NOT_SEQUENCE = b";#@"
+
+
+class Entry(NamedTuple):
+    name: bytes
+    length: int
+    offset: int
+    line_bases: int
+    line_bytes: int
+
+    @property
+    def end(self) -> int:
+        """The position in the file after the last base."""
+        if self.length == 0:
+            return self.offset
+        lines, column = divmod(self.length - 1, self.line_bases)
+        return self.offset + lines * self.line_bytes + column + 1
+
+
+class StaleIndexError(ValueError):
+    """The .fai does not describe its FASTA file."""
+
+
+def fai_path(fasta: Path) -> Path:
+    return Path(f"{fasta}.fai")
+
+
+def header_name(header: bytes) -> bytes:
+    return b"".join(header[1:].split(maxsplit=1)[:1])
+
+
+def stale_index(fasta: Path, line: int, fault: str) -> StaleIndexError:
+    return StaleIndexError(
+        f"{fai_path(fasta)}, line {line}: the index is stale, since {fault} in {fasta.name}. "
+        "Delete the index, and it will be built again"
+    )
+
+
+def read_index(content: Content) -> list[Entry]:
+    """The entries of the .fai, each checked where its contig starts and ends, which takes no scan."""
+    entries = []
+    position = 0
+    path = fai_path(content.path)
+    for number, line in enumerate(path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        if not line.strip():
+            continue
+        words = line.split()
+        # A header may have no name.
+        name, fields = b"".join(words[:-4]), words[-4:]
+        if len(words) not in (4, 5) or not all(map(_NUMBER.fullmatch, fields)):
+            raise ValueError(
+                f"{path}, line {number}: this is not a line of a FASTA index. "
+                "Delete the index, and it will be built again"
+            )
+        entry = Entry(name, *map(int, fields))
+        if not (_follows_header(content, position, entry) and _has_shape(content, entry)):
+            raise stale_index(content.path, number, f"{name_text(name)!r} does not start and end as it says")
+        entries.append(entry)
+        position = entry.end
+    if _headers_between(content, position, content.size) is None:
+        raise stale_index(content.path, len(entries) + 1, "more sequence follows its last contig")
+    return entries
+
+
+def _headers_between(content: Content, start: int, end: int) -> list[bytes] | None:
+    """The header lines in a stretch of the file, or None if there is sequence in it."""
+    if not 0 <= end - start <= _LONGEST_GAP:
+        return None
+    lines = (line.strip() for line in content.read(start, end).removeprefix(codecs.BOM_UTF8).split(b"\n"))
+    headers = [line for line in lines if line and not line.startswith(b";")]
+    return headers if all(line.startswith(b">") for line in headers) else None
+
+
+def _follows_header(content: Content, previous_end: int, entry: Entry) -> bool:
+    headers = _headers_between(content, previous_end, entry.offset)
+    if not headers or header_name(headers[-1]) != entry.name:
+        return False
+    return entry.length == 0 or content.read(entry.offset - 1, entry.offset) == b"\n"
+
+
+def _has_shape(content: Content, entry: Entry) -> bool:
+    if entry.length == 0:
+        return True
+    if entry.line_bases == 0 or entry.end > content.size:
+        return False
+    if entry.length > entry.line_bases:
+        line_end = content.read(entry.offset + entry.line_bases - 1, entry.offset + entry.line_bytes)
+        if line_end[:1].isspace() or not line_end[1:].isspace() or not line_end.endswith(b"\n"):
+            return False
+    last_base_and_next = content.read(entry.end - 1, entry.end + 1)
+    return not last_base_and_next[:1].isspace() and not last_base_and_next[1:].strip()
+
+
+def build_index(content: Content) -> list[Entry] | None:
+    """Scans the file. None if it is not FASTA in even lines of nothing but bases, as a .fai needs."""
+    header = content.find(b">", 0)
+    if _headers_between(content, 0, header) is None or not _starts_line(content, header):
+        return None
+    entries = []
+    while header < content.size:
+        offset = min(content.find(b"\n", header) + 1, content.size)
+        header_line = content.read(header, offset)
+        header = content.find(b">", offset)
+        if b"\r" in header_line.rstrip() or not _starts_line(content, header):
+            return None
+        entry = _measure(content, header_name(header_line), offset, header)
+        if entry is None:
+            return None
+        entries.append(entry)
+    return entries
+
+
+def _starts_line(content: Content, position: int) -> bool:
+    if position in (0, content.size) or content.read(position - 1, position) == b"\n":
+        return True
+    return position == len(codecs.BOM_UTF8) and content.read(0, position) == codecs.BOM_UTF8
+
+
+def _measure(content: Content, name: bytes, offset: int, end: int) -> Entry | None:
+    while end > offset and content.read(end - 1, end).isspace():
+        end -= 1
+    if end == offset:
+        return Entry(name, 0, offset, 0, 0)
+    newline = content.find(b"\n", offset)
+    line_bytes = newline + 1 - offset
+    line_bases = min(newline - (content.read(newline - 1, newline) == b"\r"), end) - offset
+    lines, last_line = divmod(end - offset, line_bytes)
+    if not 0 < last_line <= line_bases:
+        return None
+    line_end = b"\n" if line_bytes == line_bases + 1 else b"\r\n"
+    for start, chunk in _chunks(content, offset, end):
+        blanks = 0
+        for column, byte in enumerate(line_end, line_bases):
+            found = chunk[(offset + column - start) % line_bytes :: line_bytes]
+            if found.count(byte) != len(found):
+                return None
+            blanks += len(found)
+        if any(mark in chunk for mark in _NOT_SEQUENCE):
+            return None
+        # As signed numbers, the bytes beyond ASCII count as blanks too.
+        if np.count_nonzero(np.frombuffer(chunk, dtype=np.int8) <= _SPACE) != blanks:
+            return None
+    return Entry(name, lines * line_bases + last_line, offset, line_bases, line_bytes)
+
+
+def _chunks(content: Content, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+    for position in range(start, end, CHUNK):
+        yield position, content.read(position, min(position + CHUNK, end))
+
+
+def save_index(fasta: Path, entries: list[Entry]) -> None:
+    """Keeps the index for next time, if the folder can be written to."""
+    # Every rank of a job may be here at once, so each writes under its own name and renames.
+    partial = fasta.with_name(f".{uuid.uuid4().hex}.fai")
+    try:
+        partial.write_bytes(b"".join(b"%s\t%d\t%d\t%d\t%d\n" % entry for entry in entries))
+        partial.replace(fai_path(fasta))
+    except OSError:
+        with suppress(OSError):
+            partial.unlink()

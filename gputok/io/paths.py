@@ -1,0 +1,48 @@
+"""Expands folders into the sequence files that they hold."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gputok.io.text import STANDARD_INPUT, AnyPath
+
+# Sequence files have any extension, so it is their usual companions that are known by name.
+_COMPANION = re.compile(
+    r"(readme|licen[cs]e|md5sums?|md5checksums?|sha\d+sums?|checksums?)(\..*)?"
+    r"|.*\.(fai|gzi|fxi|dict|sizes|amb|ann|bwt|pac|sa|bt2|mmi|bed|gff3?|gtf|tbi|csi"
+    r"|md5|sha\d+|md|log|json|jsonl|csv|tsv|bin|idx|parquet)(\.gz)?",
+    re.IGNORECASE,
+)
+
+
+def find_inputs(paths: Iterable[AnyPath]) -> tuple[list[str], list[str]]:
+    """The files to read, each folder's in sorted order, and the companion files that were passed over."""
+    files: list[str] = []
+    skipped: list[str] = []
+    for path in [os.fspath(path) for path in paths]:
+        if not path:
+            raise ValueError("an input's path is empty")
+        if path == STANDARD_INPUT:
+            files.append(path)
+        elif Path(path).is_dir():
+            before = len(files)
+            for file in _walk(Path(path), frozenset()):
+                (skipped if _COMPANION.fullmatch(file.name) else files).append(str(file))
+            if len(files) == before:
+                raise ValueError(f"{path}: the folder holds no sequence files")
+        else:
+            Path(path).stat()  # A missing file should stop a run before it starts.
+            files.append(path)
+    return files, skipped
+
+
+def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[Path]:
+    # A link back to a parent would repeat its files.
+    if folder.resolve() in parents:
+        return
+    for entry in sorted(folder.iterdir()):
+        if not entry.name.startswith("."):
+            yield from _walk(entry, parents | {folder.resolve()}) if entry.is_dir() else [entry]

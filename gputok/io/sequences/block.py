@@ -1,0 +1,50 @@
+"""What every reader hands over: many whole records, as spans of one buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gputok.io.arrays import Bytes, Integers
+
+BLANKS = bytes(range(ord(" ") + 1))
+# Sequences copied from a web page have these.
+NO_BREAK_SPACE = "\xa0".encode()
+
+
+@dataclass(frozen=True)
+class Block:
+    """Record i is `data[starts[i] : starts[i] + lengths[i]]`. Other bytes may lie between records."""
+
+    data: Bytes
+    starts: Integers
+    lengths: Integers
+    # Names cost Python work for each record, so they are made only on request.
+    names: Callable[[], list[str]]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def sequences(self) -> Iterator[bytes]:
+        view = self.data.data
+        for start, end in zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True):
+            yield bytes(view[start:end])
+
+
+def as_array(buffer: bytearray) -> Bytes:
+    return np.frombuffer(buffer, np.uint8)
+
+
+def as_table(buffer: bytearray, columns: int) -> Integers:
+    return np.frombuffer(buffer, np.int64).reshape(-1, columns)
+
+
+def number_names(first: int, count: int) -> list[str]:
+    return list(map(str, range(first, first + count)))
+
+
+def header_name(line: bytes | bytearray) -> str:
+    """A header line without its `>` or `@`. A byte that is not UTF-8 stays visible, as `\\xe9`."""
+    return line.lstrip(BLANKS)[1:].strip().decode(errors="backslashreplace")

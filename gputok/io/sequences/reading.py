@@ -1,0 +1,78 @@
+"""Reads a sequence file, or a part of one, whatever its format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from gputok.io.formats import Format, describe_foreign, find_content, format_of
+from gputok.io.sequences.block import Block
+from gputok.io.sequences.fasta import parse_fasta
+from gputok.io.sequences.fastq import parse_fastq
+from gputok.io.sequences.lines import parse_lines
+from gputok.io.text import AnyPath, Text, open_decompressed
+
+_HEAD_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Part:
+    """A whole file, or the records between two byte offsets of an uncompressed one."""
+
+    path: str
+    start: int = 0
+    stop: int | None = None
+    # What only the text before `start` can tell.
+    format: Format | None = None
+    first_number: int = 1
+
+
+def read_sequences(path: AnyPath) -> Iterator[tuple[str, bytes]]:
+    """Yields the name and the sequence of each record in a FASTA, FASTQ or one-sequence-a-line file.
+
+    The file may be in gzip, bgzip, bzip2, xz or zstd, and "-" is standard input. A name is the whole header
+    line after its `>` or `@`; in a file without headers, it is the record's number, from 1. A file that
+    cannot be read with certainty raises a `ValueError` with its name, the line and the cause.
+    """
+    for block in read_blocks(path):
+        yield from zip(block.names(), block.sequences(), strict=True)
+
+
+def read_blocks(source: AnyPath | Part, advance: Callable[[int], object] | None = None) -> Iterator[Block]:
+    """Yields whole records, a megabyte or so at a time. `advance` hears of stored bytes as they are read."""
+    part = source if isinstance(source, Part) else Part(os.fspath(source))
+    with open_decompressed(part.path) as (content, stored):
+        text = Text(content, part.path, part.start, part.stop)
+        found = part.format or detect_format(text)
+        if found == "lines":
+            blocks = parse_lines(text, part.first_number)
+        else:
+            blocks = parse_fasta(text) if found == "fasta" else parse_fastq(text)
+        position = part.start
+        for block in blocks:
+            yield block
+            if advance:
+                # A pipe cannot say where it is.
+                now = stored.tell() if stored.seekable() else position + len(block.data)
+                advance(now - position)
+                position = now
+            del block  # A chromosome must go before the next is read.
+
+
+def detect_format(text: Text) -> Format:
+    """Judges by the first line that is neither blank nor a comment, and leaves that line unread."""
+    has_comments = False
+    while chunk := text.read_lines():
+        if (start := find_content(chunk)) is None:
+            has_comments |= b";" in chunk
+            text.line += chunk.count(b"\n")
+            continue
+        head = bytes(chunk[start : start + _HEAD_BYTES])
+        if foreign := describe_foreign(head):
+            raise text.error(text.line + chunk.count(b"\n", 0, start) + foreign[0], foreign[1])
+        text.unread(chunk)
+        return format_of(head)
+    if has_comments:
+        raise text.error(1, "every line starts with ';', which marks a comment, so there is no sequence")
+    return "lines"

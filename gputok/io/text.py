@@ -1,0 +1,161 @@
+"""Turns a file into chunks of whole lines that end in LF and hold no byte-order mark."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from gputok.io.formats import describe_binary
+
+AnyPath = str | os.PathLike[str]
+STANDARD_INPUT = "-"
+# Small enough for every pass over a chunk to find it in the cache.
+CHUNK_BYTES = 1 << 19
+
+_BGZIP_BLOCK = re.compile(rb"\x1f\x8b\x08\x04.{6}\x06\0BC\x02\0(..)", re.DOTALL)
+_BGZIP_END_BYTES = 28
+_SEQUENCE_LINE = re.compile(rb"[\0- ]*[^\0- >;@#]")
+
+
+def label_of(path: AnyPath) -> str:
+    return "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
+
+
+@contextmanager
+def open_decompressed(path: AnyPath) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+    """Opens a file, or standard input for "-". Gives its content, and the file as it is stored."""
+    from xopen import xopen
+
+    source = Path(path) if os.fspath(path) != STANDARD_INPUT else None
+    with (
+        source.open("rb", 0) if source else open(sys.stdin.fileno(), "rb", 0, closefd=False) as named,
+        # xopen trusts an extension over the content, so it gets a handle that has no name.
+        open(named.fileno(), "rb", closefd=False) as stored,
+    ):
+        _check_bgzip_end(stored, path)
+        with xopen(stored, "rb", threads=0) as content:
+            yield content, stored
+
+
+def _check_bgzip_end(stored: BinaryIO, path: AnyPath) -> None:
+    """A bgzip file that was cut between two blocks is valid gzip: only its empty last block is missing."""
+    if not stored.seekable():
+        return
+    size = os.fstat(stored.fileno()).st_size
+    tail = os.pread(stored.fileno(), 1 << 16, max(0, size - (1 << 16)))
+    for block in _BGZIP_BLOCK.finditer(tail):
+        length = int.from_bytes(block[1], "little") + 1
+        if block.start() + length == len(tail) and length != _BGZIP_END_BYTES and any(tail[-4:]):
+            raise ValueError(f"{label_of(path)}: the file is truncated: bgzip's end-of-file block is missing")
+
+
+class Text:
+    """The lines of `content`, or of the bytes from `start` to `stop` of a plain file."""
+
+    def __init__(self, content: BinaryIO, path: AnyPath, start: int = 0, stop: int | None = None) -> None:
+        # The number of the current chunk's first line, counted from `start`. Parsers advance it.
+        self.line = 1
+        self._content = content
+        self._path = path
+        self._start = start
+        self._left = sys.maxsize if stop is None else stop - start
+        self._pending = bytearray()
+        self._folded = False
+        if start:
+            content.seek(start)
+
+    def read_lines(self, fold: bool = False) -> bytearray:
+        """The next chunk, or nothing at the end. With `fold`, a very long FASTA line comes in pieces."""
+        self.line -= self._folded
+        self._folded = False
+        chunk, self._pending = self._pending, bytearray()
+        while piece := self._read_piece(chunk):
+            chunk += piece
+            if (cut := chunk.rfind(b"\n", len(chunk) - len(piece)) + 1) > 0:
+                self._pending = chunk[cut:]
+                del chunk[cut:]
+                return chunk
+            # The next piece starts with a letter, so that it cannot look like a header.
+            if fold and piece[-1:].isalpha() and _SEQUENCE_LINE.match(chunk, chunk.rfind(b"\n") + 1):
+                self._pending, self._folded = chunk[-1:], True
+                chunk[-1:] = b"\n"
+                return chunk
+        if chunk and not chunk.endswith(b"\n"):
+            chunk += b"\n"
+        return chunk
+
+    def unread(self, lines: bytearray) -> None:
+        """Makes `lines` the start of the next chunk, and takes them over."""
+        lines += self._pending
+        self._pending = lines
+
+    def error(self, line: int, cause: str) -> ValueError:
+        return ValueError(f"{label_of(self._path)}, line {line + self._lines_before_start()}: {cause}")
+
+    def _lines_before_start(self) -> int:
+        if not self._start:
+            return 0
+        with Path(self._path).open("rb") as file:
+            before = Text(file, self._path, stop=self._start)
+            return sum(chunk.count(b"\n") for chunk in iter(before._read_normalized, b""))
+
+    def _read_piece(self, chunk: bytearray) -> bytes:
+        try:
+            piece = self._read_normalized()
+        except _read_errors() as error:
+            fault = "is truncated" if isinstance(error, EOFError) else "is damaged or unreadable"
+            line = self.line + chunk.count(b"\n")
+            raise self.error(line, f"the file {fault} at or after this line ({error})") from error
+        if (zero := piece.find(0)) >= 0:
+            line = self.line + chunk.count(b"\n") + piece.count(b"\n", 0, zero)
+            raise self.error(line, describe_binary(piece))
+        return piece
+
+    def _read_normalized(self) -> bytes:
+        while piece := self._read(CHUNK_BYTES):
+            # Neither CRLF nor a byte-order mark may be cut in two.
+            while piece.endswith((b"\r", BOM_UTF8[:1], BOM_UTF8[:2])) and (more := self._read(1)):
+                piece += more
+            if b"\r" in piece:
+                piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            # Files joined with `cat` have a mark at each seam.
+            if BOM_UTF8[0] in piece:
+                piece = piece.replace(BOM_UTF8, b"")
+            if piece:
+                break
+        return piece
+
+    def _read(self, size: int) -> bytes:
+        piece = self._content.read(min(size, self._left))
+        self._left -= len(piece)
+        return piece
+
+
+def _read_errors() -> tuple[type[Exception], ...]:
+    """What xopen's decompressors raise. They share no base class, and which are loaded depends on the CPU."""
+    owners = {
+        "lzma": "LZMAError",
+        "zlib": "error",
+        "isal.isal_zlib": "error",
+        "zlib_ng.zlib_ng": "error",
+        "backports.zstd": "ZstdError",
+        "compression.zstd": "ZstdError",
+    }
+    loaded = (getattr(sys.modules[module], name) for module, name in owners.items() if module in sys.modules)
+    return (EOFError, OSError, *loaded)
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """The lines of a text file, however it was saved or compressed."""
+    with open_decompressed(path) as (content, _):
+        text = Text(content, path)
+        while chunk := text.read_lines():
+            lines = bytes(chunk).splitlines()
+            yield from enumerate(lines, text.line)
+            text.line += len(lines)
