@@ -83,7 +83,8 @@ def constant(values: tuple[int, ...], device: torch.device) -> torch.Tensor:
 
 
 def upload_tables(tables: Tables, device: torch.device) -> dict[str, torch.Tensor]:
-    values = {field.name: getattr(tables, field.name) for field in fields(tables)}
+    parts = (tables.scan, tables.split, tables.model)
+    values = {field.name: getattr(part, field.name) for part in parts for field in fields(part)}
     return {
         name: upload_for_good(value, device)
         for name, value in values.items()

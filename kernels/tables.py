@@ -54,11 +54,11 @@ DROPPED: Final = 16  # BPE has no token for it and no unknown token.
 GAP_EDGE: Final = 32  # An added token, or the end of a text.
 GROUP_SHIFT: Final = 8
 
-# `join`
-NO_JOIN: Final = 0
+# `ModelTables.kind`
+CHARACTERS: Final = 0
 GREEDY: Final = 1
-WORDS: Final = 2
-MERGES: Final = 3
+WORD_PIECE: Final = 2
+BPE: Final = 3
 
 # `frame_tail`
 TAIL_WORD: Final = 0
@@ -71,8 +71,10 @@ PIECE_BITS: Final = 21
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
-    """A trie is an [N, 4] array of nodes (base, low, high, value): the child for a key from `low` to
+class ScanTables:
+    """From bytes to symbols.
+
+    A trie is an [N, 4] array of nodes (base, low, high, value): the child for a key from `low` to
     `high` is node `base + key`, and `value` is -1 where no token ends. Node 0 is the root.
     """
 
@@ -94,8 +96,11 @@ class Tables:
     shortest_run: int
     run_entry: int
 
-    join: int
-    letter_count: int
+
+@dataclass(frozen=True, eq=False)
+class SplitTables:
+    """From symbols to words."""
+
     # [letter_count + 1]. The last letter is a GAP_EDGE, the one before it a SEPARATOR; the extra slot
     # holds the traits of every finished id.
     traits: Int32s
@@ -106,8 +111,19 @@ class Tables:
     frame_stride: int
     frame_tail: int
 
-    trie: Int32s  # over letters; the values are ids, or piece numbers under MERGES
-    # A second root, or -1: continuations under WORDS, otherwise whole words that bypass the model.
+    @property
+    def frame_overlap(self) -> int:
+        """The most frames that one letter can stand in."""
+        return -(-self.frame_size // self.frame_stride) if self.frame_size else 1
+
+
+@dataclass(frozen=True, eq=False)
+class ModelTables:
+    """From words to ids."""
+
+    kind: int
+    trie: Int32s  # over letters; the values are ids, or piece numbers under BPE
+    # A second root, or -1: continuations under WORD_PIECE, otherwise whole words that bypass the model.
     second_root: int
     # The first `jump_depth` steps from the root at once, for letters below 2**jump_bits, first letter in the
     # low bits. Each holds (node to go on from, or 0) << 32 | (best value + 1) << 8 | its length.
@@ -115,21 +131,33 @@ class Tables:
     jump_bits: int
     jump_depth: int
     longest_token: int  # in letters
-    longest_word: int  # WORDS gives up on a longer one
+    longest_word: int  # WORD_PIECE gives up on a longer one
     unk_id: int  # -1 drops unknown letters
     fuse_unk: int
 
-    # MERGES numbers its pieces: the letters, then the merges in the order in which they apply.
+    # BPE numbers its pieces: the letters, then the merges in the order in which they apply.
     pieces: Int32s  # [P, 4]: length, longest piece that is a proper prefix (or -1), left part, right part
     piece_ids: Int32s  # [P]
     # A cuckoo table of 2**pair_bits slots: (left << PIECE_BITS | right) << PIECE_BITS | merged, or -1.
     pairs: Int64s
     pair_bits: int
 
+    @property
+    def merged_ids(self) -> Int32s:
+        """The ids of the tokens that BPE merges make."""
+        return self.piece_ids[self.pieces[:, 0] > 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    scan: ScanTables
+    split: SplitTables
+    model: ModelTables
+    letter_count: int
     # Every watchable flag that some text can raise.
     possible_flags: int
 
     @property
-    def frame_overlap(self) -> int:
-        """The most frames that one letter can stand in."""
-        return -(-self.frame_size // self.frame_stride) if self.frame_size else 1
+    def scan_gives_ids(self) -> bool:
+        """Whether the vocabulary is one of single characters, so that split and model do not run."""
+        return self.model.kind == CHARACTERS

@@ -149,7 +149,7 @@ class TorchBackend:
         own, shared = arrays["byte_entries"][values & 255], arrays["range_entries"][ranges, slots]
         entries = shared.where((sizes > 1) & (shared != t.BYTEWISE), own).where(is_byte, t.SILENT)
         begins, ends = places - slots, places - slots + sizes
-        if self._tables.shortest_run:
+        if self._tables.scan.shortest_run:
             in_run = (arrays["byte_roles"][values & 255] & t.IN_RUN != 0) & is_byte
             entries = self._replace_runs(entries, in_run)
 
@@ -162,7 +162,7 @@ class TorchBackend:
         rejected = (rules & t.SINGLE_WORD != 0) & ((before | after) & t.WORD_CHARACTER != 0)
         accepted = (lengths > 0) & ~self._covered(lengths) & ~rejected
         stripped = before * (rules & t.STRIPS_LEFT != 0) | after * (rules & t.STRIPS_RIGHT != 0)
-        added = added.where(stripped & t.SPACE_CHARACTER == 0, added | self._tables.stripping_flag)
+        added = added.where(stripped & t.SPACE_CHARACTER == 0, added | self._tables.scan.stripping_flag)
         entries = added.where(accepted, entries).masked_fill(self._covered(lengths * accepted), t.SILENT)
         entries |= added & t.SEQUENTIAL * (lengths > 0).int()
         return entries, begins, (places + lengths).where(accepted, ends)
@@ -171,19 +171,19 @@ class TorchBackend:
         length = in_run.int()
         for direction in (-1, 1):
             unbroken = in_run
-            for distance in range(1, self._tables.shortest_run):
+            for distance in range(1, self._tables.scan.shortest_run):
                 unbroken = unbroken & _shifted(in_run, direction * distance, False)
                 length += unbroken
-        replaced = length >= self._tables.shortest_run
+        replaced = length >= self._tables.scan.shortest_run
         is_last = replaced & ~_shifted(in_run, 1, False)
-        return entries.masked_fill(replaced, t.SILENT).masked_fill(is_last, self._tables.run_entry)
+        return entries.masked_fill(replaced, t.SILENT).masked_fill(is_last, self._tables.scan.run_entry)
 
     def _longest_added(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The number and the length of the longest added token that starts at each byte."""
         bases, lows, highs, numbers = self._arrays["added_trie"].T
         nodes, tokens, lengths = (torch.zeros_like(values) for _ in range(3))
         alive = torch.ones_like(values, dtype=torch.bool)
-        for depth in range(self._tables.longest_added):
+        for depth in range(self._tables.scan.longest_added):
             keys = _shifted(values, depth, _NO_BYTE)
             alive &= (lows[nodes] <= keys) & (keys <= highs[nodes])
             nodes = (bases[nodes] + keys) * alive
@@ -193,6 +193,6 @@ class TorchBackend:
 
     def _covered(self, lengths: Tensor) -> Tensor:
         covered = torch.zeros_like(lengths, dtype=torch.bool)
-        for back in range(1, self._tables.longest_added):
+        for back in range(1, self._tables.scan.longest_added):
             covered |= _shifted(lengths, -back, 0) > back
         return covered

@@ -22,7 +22,7 @@ def run(setting: Setting) -> None:
     shapes, seeds = (REHEARSED_SHAPES, 1) if setting.is_rehearsal else (SHAPES, 4)
     for name, native in list(every_kind("native").items())[setting.share :: SHARES]:
         rivals = {"triton": (Tokenizer(compiled_of(native).source, "triton"), setting.device)}
-        if not compiled_of(native).tables.join:
+        if compiled_of(native).tables.scan_gives_ids:
             rivals["torch"] = Tokenizer(compiled_of(native).source, "torch"), setting.device
         for isa in _native.available_isas()[1:]:
             os.environ["GPUTOK_ISA"] = isa

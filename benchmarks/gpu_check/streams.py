@@ -38,7 +38,7 @@ def _texts(native: Tokenizer, rows: int, width: int, seed: int) -> list[bytes]:
 
 def check_waits(tok: Tokenizer, texts: list[bytes]) -> None:
     data, lengths = (tensor.cuda() for tensor in to_bytes(texts))
-    text_waits = int(compiled_of(tok).tables.join != 0)
+    text_waits = int(not compiled_of(tok).tables.scan_gives_ids)
     for call, allowed in (
         (partial(tok.encode_bytes, data, lengths, **fixed(99)), 0),
         (partial(tok.encode_bytes, data, lengths), 1),

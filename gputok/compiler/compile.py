@@ -53,7 +53,7 @@ class Compiled:
                 continue
             points += map(ord, piece.characters)
             spans += piece.spans
-            if isinstance(self._letters, Letters) and not self.tables.frame_size:
+            if isinstance(self._letters, Letters) and not self.tables.split.frame_size:
                 finished[len(points)] = self._letters.separator
                 points.append(0)
                 spans.append((0, 0))
@@ -85,7 +85,7 @@ def compile_definition(definition: Definition) -> Compiled:
     is_joined = isinstance(letters, Letters)
     known = joining.known_characters() if is_joined else "".join(joining.singles)
     rules_look_around = any(token.single_word or token.lstrip or token.rstrip for token in scanned)
-    builder = EntryBuilder(letters, known, model.unk_id is not None, joining.algorithm == t.MERGES)
+    builder = EntryBuilder(letters, known, model.unk_id is not None, joining.algorithm == t.BPE)
     entries = builder.build(forms, traits & t.SEPARATOR != 0, pre_tokenizer.byte_level, rules_look_around)
 
     added = build_added(scanned, letters.count)
@@ -100,7 +100,7 @@ def compile_definition(definition: Definition) -> Compiled:
         possible |= t.UNKNOWN
     if frames and frames.tail == "none":
         possible |= t.LOST
-    tables = Tables(
+    scan = t.ScanTables(
         byte_entries=byte_entries.astype(np.int32),
         byte_roles=byte_roles,
         direct_ids=_direct_ids(byte_entries, joining, letters, model.unk_id, frames),
@@ -114,7 +114,8 @@ def compile_definition(definition: Definition) -> Compiled:
         stripping_flag=stripping_flag,
         shortest_run=forms.shortest_run,
         run_entry=entries.of_run,
-        letter_count=letters.count,
+    )
+    split_tables = t.SplitTables(
         traits=letters.traits,
         plain_letters=letters.plain,
         strip_left=is_joined and forms.strip.left,
@@ -122,12 +123,14 @@ def compile_definition(definition: Definition) -> Compiled:
         frame_size=frames.size if frames else 0,
         frame_stride=frames.stride if frames else 0,
         frame_tail=_TAILS[frames.tail] if frames else 0,
+    )
+    model_tables = t.ModelTables(
         longest_word=joining.longest_word,
         unk_id=-1 if model.unk_id is None else model.unk_id,
         fuse_unk=joining.fuse_unk,
-        possible_flags=possible & _WATCHABLE,
         **build_join(joining, model, letters),
     )
+    tables = Tables(scan, split_tables, model_tables, letters.count, possible & _WATCHABLE)
     host_rules = list(forms.host_rules)
     if stripping_flag == t.HOST_RULE:
         host_rules.append("added tokens that strip whitespace")
@@ -195,7 +198,7 @@ def _letters(
         # The kernels leave a separator for stripped whitespace, and it would count towards a frame.
         has_space = forms.count(unicode.members(SPACE, forms.points)) > 0
         forms.send_to_host(has_space, "Strip before fixed-length pieces")
-    if frames and frames.stride < frames.size and joining.algorithm == t.MERGES and model.unk_id is None:
+    if frames and frames.stride < frames.size and joining.algorithm == t.BPE and model.unk_id is None:
         raise unsupported("overlapping pieces before BPE merges that drop unknown characters")
     every_kind = BYTE_NAMES if pre_tokenizer.byte_level else forms.starts
     undropped = "".join(joining.singles) if model.unk_id is None else None

@@ -45,7 +45,7 @@ class Joining:
     def known_characters(self) -> str:
         """Those that ordinary tokens are made of, which names such as <pad> are not."""
         ordinary = (token for token in self.tokens if not _BRACKETED.fullmatch(token))
-        return "".join({*"".join(ordinary), *"".join(self.second if self.algorithm == t.WORDS else ())})
+        return "".join({*"".join(ordinary), *"".join(self.second if self.algorithm == t.WORD_PIECE else ())})
 
 
 def joining_of(model: Model) -> Joining:
@@ -53,17 +53,17 @@ def joining_of(model: Model) -> Joining:
     if model.kind == "Greedy":
         return Joining(t.GREEDY, vocab, fuse_unk=True)
     if model.kind == "WordLevel":
-        return Joining(t.WORDS, vocab, fuse_unk=True)
+        return Joining(t.WORD_PIECE, vocab, fuse_unk=True)
     if model.kind == "WordPiece":
         prefix = model.continuation_prefix
         rests = {k[len(prefix) :]: id for k, id in vocab.items() if k.startswith(prefix) and k != prefix}
-        return Joining(t.WORDS, vocab, rests, fuse_unk=True, longest_word=model.longest_word)
+        return Joining(t.WORD_PIECE, vocab, rests, fuse_unk=True, longest_word=model.longest_word)
     if model.byte_fallback and any(map(_BYTE_TOKEN.fullmatch, vocab)):
         raise unsupported("BPE with byte_fallback")
     made = {left + right for left, right in model.merges}
     tokens = {token: id for token, id in vocab.items() if len(token) == 1 or token in made}
     words = {token: id for token, id in vocab.items() if len(token) > 1} if model.ignore_merges else {}
-    return Joining(t.MERGES if made else t.GREEDY, tokens, words, model.fuse_unk)
+    return Joining(t.BPE if made else t.GREEDY, tokens, words, model.fuse_unk)
 
 
 def greedy_joining(definition: Definition, normalized: dict[str, AddedToken], forms: Forms) -> Joining | None:
@@ -100,7 +100,7 @@ def lone_letters(joining: Joining, candidates: set[str]) -> set[str]:
 
 
 class JoinTables(TypedDict):
-    join: int
+    kind: int
     trie: t.Int32s
     second_root: int
     jumps: t.Int64s
@@ -115,7 +115,7 @@ class JoinTables(TypedDict):
 
 def build_join(joining: Joining, model: Model, letters: Letters | Characters) -> JoinTables:
     tables = JoinTables(
-        join=t.NO_JOIN,
+        kind=t.CHARACTERS,
         trie=build_trie({}),
         second_root=-1,
         jumps=np.zeros(1, np.int64),
@@ -130,14 +130,14 @@ def build_join(joining: Joining, model: Model, letters: Letters | Characters) ->
     if isinstance(letters, Characters):
         return tables
     tokens = joining.tokens
-    if joining.algorithm == t.MERGES:
+    if joining.algorithm == t.BPE:
         pieces = rank_pieces(model, letters.numbers, letters.count)
         tokens, tables["pieces"], tables["piece_ids"], tables["pairs"], tables["pair_bits"] = pieces
     trie = build_trie(letters.spell(tokens), letters.spell(joining.second))
     bits = _jump_bits(letters)
     ordinary = (len(token) for token in tokens if not _BRACKETED.fullmatch(token))
     depth = min(_JUMP_TABLE_BITS // bits, max(ordinary, default=1))
-    tables["join"], tables["trie"], tables["second_root"] = (
+    tables["kind"], tables["trie"], tables["second_root"] = (
         joining.algorithm,
         trie,
         1 if joining.second else -1,

@@ -68,8 +68,8 @@ def _place_to_resume(piece: bytes, tokens: FlatTokens) -> int:
 class Auditor:
     def __init__(self, definition: Definition, tables: Tables, host: Host) -> None:
         self._definition, self._tables, self._host = definition, tables, host
-        self._unk_id = tables.unk_id
-        spellings = (token for token, id in definition.vocab.items() if id == tables.unk_id)
+        self._unk_id = tables.model.unk_id
+        spellings = (token for token, id in definition.vocab.items() if id == tables.model.unk_id)
         self._unk_spelling = next(spellings, "").encode()
 
     def faults(self, tokens: NativeTokens, flags: int = FAULTS) -> Iterator[Faults]:
@@ -136,7 +136,7 @@ class Auditor:
         dropped = (flags & t.LOST != 0) & ~_spanned(len(data), spans[self._may_hold_lost(ids.numpy())])[
             starts
         ]
-        if self._tables.frame_tail == t.TAIL_NONE:
+        if self._tables.split.frame_tail == t.TAIL_NONE:
             dropped |= (flags & t.SILENT == 0) & ~_spanned(len(data), spans)[starts]
         found = np.flatnonzero((unknown | dropped) & ~unicode.members(SPACE, points))
         text = np.searchsorted(bases, starts[found], "right") - 1
@@ -145,9 +145,11 @@ class Auditor:
 
     def _flags(self, points: Int64s, leads: np.ndarray, widths: Int64s) -> Int64s:
         tables = self._tables
-        flags: Int64s = tables.byte_entries[leads].astype(np.int64)
+        flags: Int64s = tables.scan.byte_entries[leads].astype(np.int64)
         wide = np.flatnonzero(widths > 1)
-        shared = tables.range_entries[np.searchsorted(tables.range_starts, points[wide], "right") - 1, 0]
+        shared = tables.scan.range_entries[
+            np.searchsorted(tables.scan.range_starts, points[wide], "right") - 1, 0
+        ]
         flags[wide] = np.where(shared == t.BYTEWISE, flags[wide], shared)
         return flags
 
@@ -161,9 +163,9 @@ class Auditor:
 
     def _may_hold_lost(self, ids: t.Int32s) -> Bools:
         """Merges close over a dropped character, which then lies inside a token that does not hold it."""
-        if self._tables.join != t.MERGES:
+        if self._tables.model.kind != t.BPE:
             return np.ones(len(ids), bool)
-        return ~np.isin(ids, self._tables.piece_ids[self._tables.letter_count :])
+        return ~np.isin(ids, self._tables.model.merged_ids)
 
     def advice(self, character: str) -> str:
         """The setting that would fix a character, or nothing."""
@@ -171,7 +173,7 @@ class Auditor:
 
     def _splitting_advice(self, character: str) -> str:
         """A vocabulary of letters or k-mers that expects spaces makes one unknown word of a raw sequence."""
-        if self._tables.join != t.WORDS or self._tables.frame_size:
+        if self._tables.model.kind != t.WORD_PIECE or self._tables.split.frame_size:
             return ""
         vocab = self._definition.model.vocab
         words = [token.lower() for token in vocab if token.isalpha()]
@@ -183,7 +185,7 @@ class Auditor:
 
     def _mapping_advice(self, character: str) -> str:
         def is_known(letter: str) -> bool:
-            return not self._tables.byte_entries[ord(letter)] & (FAULTS | t.SILENT)
+            return not self._tables.scan.byte_entries[ord(letter)] & (FAULTS | t.SILENT)
 
         if not (character.isascii() and character.isalpha()) or is_known(character):
             return ""

@@ -21,7 +21,12 @@ from gputok.encoding.options import Options, resolve_device
 from gputok.kernels import tables as t
 from gputok.loading.source import Source
 
-_MODEL_NAMES = {t.NO_JOIN: "characters", t.GREEDY: "longest match", t.WORDS: "words", t.MERGES: "BPE merges"}
+_MODEL_NAMES = {
+    t.CHARACTERS: "characters",
+    t.GREEDY: "longest match",
+    t.WORD_PIECE: "words",
+    t.BPE: "BPE merges",
+}
 _RULES_FOR_IDS = ("added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor")
 
 
@@ -50,16 +55,16 @@ class CompiledTokenizer:
     @property
     def model_name(self) -> str:
         """How characters become tokens, in a word or two."""
-        return "k-mers" if self.tables.frame_size else _MODEL_NAMES[self.tables.join]
+        return "k-mers" if self.tables.split.frame_size else _MODEL_NAMES[self.tables.model.kind]
 
     @property
     def is_per_character(self) -> bool:
         """Whether a character's ids depend on no neighbour, added tokens aside."""
         tables = self.tables
         return (
-            tables.join == t.NO_JOIN
-            and not tables.shortest_run
-            and not (tables.byte_entries[:128] & t.HOST_RULE).any()
+            tables.scan_gives_ids
+            and not tables.scan.shortest_run
+            and not (tables.scan.byte_entries[:128] & t.HOST_RULE).any()
         )
 
     def describe_backend(self, device: torch.device | str = "cpu") -> str:

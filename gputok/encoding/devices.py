@@ -33,7 +33,7 @@ class DeviceRoute:
         guard: Guard,
     ) -> None:
         self._backend, self.device, self._host, self._guard = backend, device, host, guard
-        self._joins = tables.join != t.NO_JOIN
+        self._joins = not tables.scan_gives_ids
         self._needs_scratch = self._joins or name == "torch"
         self._sequential = tables.possible_flags & t.SEQUENTIAL
         self._may_wait = guard.byte_flags | self._host_flags(False)

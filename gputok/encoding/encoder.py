@@ -24,7 +24,6 @@ from gputok.encoding.options import Request, indexed_device, resolve
 from gputok.encoding.outputs import NoTokens, as_numpy, assemble, converted
 from gputok.encoding.planning import plan_layout, require_room_on_host, row_lengths
 from gputok.errors import UnsupportedTokenizerError
-from gputok.kernels import tables as t
 from gputok.kernels.contract import DeviceBackend, Layout, Spans, Tokens
 from gputok.kernels.torch_ops import TorchBackend
 from gputok.loading.source import Source
@@ -43,7 +42,7 @@ class Encoder:
             raise ValueError(
                 f"backend must be one of {', '.join(map(repr, get_args(BackendName)))}, not {backend!r}"
             )
-        if backend == "torch" and compiled.tables.join != t.NO_JOIN:
+        if backend == "torch" and not compiled.tables.scan_gives_ids:
             raise UnsupportedTokenizerError(
                 "backend='torch' covers only vocabularies of single characters, and this "
                 f"{definition.model.kind} model joins them; pass backend='auto'"

@@ -49,7 +49,7 @@ class Guard:
         """`texts` is empty for spans. `rows` numbers the texts, if they are only some of a batch."""
         for faults in self._auditor.faults(tokens, self.text_flags):
             worthy = faults.is_dropped | (
-                self._tables.byte_entries[np.minimum(faults.points, 128)] & t.MISCASED != 0
+                self._tables.scan.byte_entries[np.minimum(faults.points, 128)] & t.MISCASED != 0
             )
             for at in np.flatnonzero(worthy | self.strict)[:1]:
                 number, point = int(faults.rows[at]), int(faults.points[at])

@@ -17,12 +17,11 @@ INLINE void regain_gil(PyThreadState *state) {
     if (state) PyEval_RestoreThread(state);
 }
 
-#define AS_VIEW_FIELD(type, name) Py_buffer name;
 typedef struct {
     PyObject_HEAD
     Tables tables;
     const Isa *isa;
-    struct { TABLE_ARRAYS(AS_VIEW_FIELD) } views;
+    PyObject *views; /* a list of memoryviews, which keep the arrays of `tables` alive */
 } TablesObject;
 
 extern PyType_Spec tokens_spec;

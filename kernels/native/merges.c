@@ -36,7 +36,7 @@ static void set_piece(Tables *tables, Candidate own, Result result) {
 }
 
 static void number_pieces(Tables *tables, int32_t count, int32_t *numbers, int32_t *ends) {
-    const Piece *pieces = tables->pieces;
+    const Piece *pieces = tables->model.pieces;
     /* `ends` holds the size of each subtree until its piece is numbered, and then the end of the part still free. */
     for (int32_t piece = count - 1; piece >= 0; piece--) {
         ends[piece]++;
@@ -49,14 +49,14 @@ static void number_pieces(Tables *tables, int32_t count, int32_t *numbers, int32
         ends[piece] = number + size;
         Candidate own = {0, 0, UINT32_MAX, number};
         if (!is_letter) own = (Candidate){-pieces[right].length, numbers[left], ends[left] - numbers[left], number};
-        set_piece(tables, own, (Result){pieces[piece].length, tables->piece_ids[piece]});
+        set_piece(tables, own, (Result){pieces[piece].length, tables->model.piece_ids[piece]});
     }
     set_piece(tables, (Candidate){0, 0, UINT32_MAX, UNKNOWN_PIECE}, (Result){1, -1});
 }
 
 /* Aho and Corasick's automaton. `queue` has room for every node. */
 static void link_suffixes(Tables *tables, const int32_t *numbers, int32_t *queue) {
-    const Node *trie = tables->trie;
+    const Node *trie = tables->model.trie;
     Suffix *suffixes = tables->suffixes;
     suffixes[0].piece = UNKNOWN_PIECE;
     queue[0] = 0;
@@ -119,7 +119,7 @@ INLINE int32_t last_piece(const Candidates *all, const int32_t *cell) {
 /* The automaton's node after each letter. A step waits for the one before, so several stretches are walked at
  * once, each from the root. Then the true walk goes on into each stretch until the two meet. */
 static int32_t find_nodes(const Tables *tables, int32_t node, const int32_t *letters, size_t size, int32_t *restrict nodes) {
-    const Node *trie = tables->trie;
+    const Node *trie = tables->model.trie;
     const Suffix *suffixes = tables->suffixes;
     size_t stretch = size / STRETCHES, at = 0;
     int32_t walkers[STRETCHES] = {0};

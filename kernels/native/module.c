@@ -60,11 +60,19 @@ static PyType_Slot block_slots[] = {{Py_bf_getbuffer, view_block}, {Py_tp_deallo
 static PyType_Spec block_spec = {"gputok.kernels.native._native.Block", sizeof(Block), 0,
                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, block_slots};
 
-static bool read_array(PyObject *source, const char *name, Py_buffer *view) {
-    PyObject *array = PyObject_GetAttrString(source, name);
-    bool ok = array && !PyObject_GetBuffer(array, view, PyBUF_SIMPLE);
+/* The items of the array `source.name`, which stay valid for as long as `views` lives. NULL after an error. */
+static const void *read_array(PyObject *source, const char *name, PyObject *views, size_t item_size, size_t *count) {
+    PyObject *array = PyObject_GetAttrString(source, name), *view = array ? PyMemoryView_FromObject(array) : NULL;
+    Py_buffer buffer;
+    const void *items = NULL;
+    if (view && !PyList_Append(views, view) && !PyObject_GetBuffer(view, &buffer, PyBUF_SIMPLE)) {
+        items = buffer.buf;
+        *count = (size_t)buffer.len / item_size;
+        PyBuffer_Release(&buffer);
+    }
+    Py_XDECREF(view);
     Py_XDECREF(array);
-    return ok;
+    return items;
 }
 
 static bool read_integer(PyObject *source, const char *name, int32_t *integer) {
@@ -74,11 +82,25 @@ static bool read_integer(PyObject *source, const char *name, int32_t *integer) {
     return !PyErr_Occurred();
 }
 
+/* Defines a function that fills a struct from the Python object `parent.name`. */
+#define READ_ARRAY(type, name) && (part->name = read_array(source, #name, views, sizeof(type), &part->name##_count))
+#define READ_INTEGER(name) && read_integer(source, #name, &part->name)
+#define DEFINE_READER(function, Part, FIELDS)                                                      \
+    static bool function(PyObject *parent, const char *name, PyObject *views, Part *part) {        \
+        PyObject *source = PyObject_GetAttrString(parent, name);                                   \
+        bool ok = source FIELDS(READ_ARRAY, READ_INTEGER);                                         \
+        Py_XDECREF(source);                                                                        \
+        return ok;                                                                                 \
+    }
+DEFINE_READER(read_scan, ScanTables, SCAN_FIELDS)
+DEFINE_READER(read_split, SplitTables, SPLIT_FIELDS)
+DEFINE_READER(read_model, ModelTables, MODEL_FIELDS)
+
 static void derive_vector_tables(Tables *tables) {
     tables->direct_map.fits_bytes = tables->symbol_map.fits_bytes = true;
     for (int byte = 0; byte < 128; byte++) {
-        int32_t entry = tables->byte_entries[byte];
-        int32_t values[2] = {tables->direct_ids[byte], entry & (CONTEXT | SILENT) ? -1 : entry & SYMBOL};
+        int32_t entry = tables->scan.byte_entries[byte];
+        int32_t values[2] = {tables->scan.direct_ids[byte], entry & (CONTEXT | SILENT) ? -1 : entry & SYMBOL};
         ByteMap *maps[2] = {&tables->direct_map, &tables->symbol_map};
         ByteSet *sets[2] = {tables->direct_sets, tables->symbol_sets};
         for (int which = 0; which < 2; which++) {
@@ -98,26 +120,24 @@ static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     if (!PyArg_ParseTuple(args, "OO&", &source, find_isa, &isa)) return NULL;
     TablesObject *self = (TablesObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
-    bool ok = true;
-#define READ_ARRAY(type, name) ok = ok && read_array(source, #name, &self->views.name); self->tables.name = self->views.name.buf;
-#define READ_INTEGER(name) ok = ok && read_integer(source, #name, &self->tables.name);
-    TABLE_ARRAYS(READ_ARRAY)
-    TABLE_INTEGERS(READ_INTEGER)
-    size_t piece_count = (size_t)self->views.pieces.len / sizeof(Piece), node_count = (size_t)self->views.trie.len / sizeof(Node);
-    if (ok && self->tables.join == MERGES && !(ok = prepare_merges(&self->tables, piece_count, node_count))) PyErr_NoMemory();
+    Tables *tables = &self->tables;
+    PyObject *views = self->views = PyList_New(0);
+    bool ok = views && read_integer(source, "letter_count", &tables->letter_count) &&
+              read_scan(source, "scan", views, &tables->scan) && read_split(source, "split", views, &tables->split) &&
+              read_model(source, "model", views, &tables->model);
+    if (ok && tables->model.kind == BPE && !(ok = prepare_merges(tables, tables->model.pieces_count, tables->model.trie_count)))
+        PyErr_NoMemory();
     if (!ok) {
         Py_DECREF(self);
         return NULL;
     }
     self->isa = isa;
-    self->tables.range_count = (size_t)self->views.range_starts.len / sizeof(int32_t);
     derive_vector_tables(&self->tables);
     return (PyObject *)self;
 }
 
 static void free_tables(TablesObject *self) {
-#define RELEASE_ARRAY(type, name) PyBuffer_Release(&self->views.name);
-    TABLE_ARRAYS(RELEASE_ARRAY)
+    Py_XDECREF(self->views);
     free_merges(&self->tables);
     free_instance((PyObject *)self);
 }

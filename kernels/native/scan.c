@@ -23,17 +23,17 @@ static Character character_at(const Text *text, size_t at) {
 }
 
 static size_t range_of(const Tables *tables, int32_t point) {
-    size_t low = 0, high = tables->range_count;
+    size_t low = 0, high = tables->scan.range_starts_count;
     while (high - low > 1) {
         size_t middle = (low + high) / 2;
-        if (tables->range_starts[middle] <= point) low = middle; else high = middle;
+        if (tables->scan.range_starts[middle] <= point) low = middle; else high = middle;
     }
     return low;
 }
 
 static int32_t kind_after(const Tables *tables, const Text *text, size_t at) {
     int32_t point = at < text->size ? character_at(text, at).point : -1;
-    return point < 0 ? 0 : tables->range_kinds[range_of(tables, point)];
+    return point < 0 ? 0 : tables->scan.range_kinds[range_of(tables, point)];
 }
 
 static int32_t kind_before(const Tables *tables, const Text *text, size_t at) {
@@ -46,20 +46,20 @@ static int32_t kind_before(const Tables *tables, const Text *text, size_t at) {
 static Match longest_added(const Tables *tables, const Text *text, size_t at) {
     Match best = {-1, 0};
     int32_t node = 0;
-    for (size_t i = at; i < text->size && (node = child_of(tables->added_trie, node, text->bytes[i])) >= 0; i++)
-        if (tables->added_trie[node].value >= 0)
-            best = (Match){tables->added_trie[node].value, (int32_t)(i - at + 1)};
+    for (size_t i = at; i < text->size && (node = child_of(tables->scan.added_trie, node, text->bytes[i])) >= 0; i++)
+        if (tables->scan.added_trie[node].value >= 0)
+            best = (Match){tables->scan.added_trie[node].value, (int32_t)(i - at + 1)};
     return best;
 }
 
 /* The entry of a matched token, or -1 if its neighbours reject it. */
 static int32_t added_entry(const Tables *tables, const Text *text, size_t at, Match match) {
-    int32_t rules = tables->added_rules[match.value], entry = tables->added_entries[match.value];
+    int32_t rules = tables->scan.added_rules[match.value], entry = tables->scan.added_entries[match.value];
     if (!rules) return entry;
     int32_t before = kind_before(tables, text, at), after = kind_after(tables, text, at + match.length);
     if (rules & SINGLE_WORD && (before | after) & WORD_CHARACTER) return -1;
     int32_t stripped = (rules & STRIPS_LEFT ? before : 0) | (rules & STRIPS_RIGHT ? after : 0);
-    return stripped & SPACE_CHARACTER ? entry | tables->stripping_flag : entry;
+    return stripped & SPACE_CHARACTER ? entry | tables->scan.stripping_flag : entry;
 }
 
 INLINE int32_t emit(Stream *symbols, int32_t entry, size_t begin, size_t end) {
@@ -74,12 +74,12 @@ INLINE int32_t emit(Stream *symbols, int32_t entry, size_t begin, size_t end) {
 static void strip_gaps(const Tables *tables, Stream *symbols) {
     int32_t *values = symbols->values, letters = tables->letter_count, separator = letters - 2;
     for (int from_right = 0; from_right < 2; from_right++) {
-        if (!(from_right ? tables->strip_right : tables->strip_left)) continue;
+        if (!(from_right ? tables->split.strip_right : tables->split.strip_left)) continue;
         bool at_edge = true;
         for (size_t step = 0; step < symbols->count; step++) {
             int32_t *value = values + (from_right ? symbols->count - 1 - step : step);
             if (*value >= letters) at_edge = true;
-            else if (at_edge && tables->traits[*value] & STRIPPABLE) *value = separator;
+            else if (at_edge && tables->split.traits[*value] & STRIPPABLE) *value = separator;
             else at_edge = false;
         }
     }
@@ -103,7 +103,7 @@ int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t wat
             if (at == size) break;
             byte = bytes[at];
         }
-        if (tables->byte_roles[byte] & STARTS_ADDED && at >= matches_resume) {
+        if (tables->scan.byte_roles[byte] & STARTS_ADDED && at >= matches_resume) {
             Match match = longest_added(tables, text, at);
             int32_t entry = match.value < 0 ? -1 : added_entry(tables, text, at, match);
             matches_resume = at + match.length;
@@ -113,21 +113,21 @@ int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t wat
                 continue;
             }
         }
-        if (tables->byte_roles[byte] & IN_RUN) {
+        if (tables->scan.byte_roles[byte] & IN_RUN) {
             size_t end = at + 1;
-            while (end < size && tables->byte_roles[bytes[end]] & IN_RUN) end++;
-            if (end - at >= (size_t)tables->shortest_run) raised |= emit(symbols, tables->run_entry, end - 1, end);
-            else for (; at < end; at++) raised |= emit(symbols, tables->byte_entries[bytes[at]], at, at + 1);
+            while (end < size && tables->scan.byte_roles[bytes[end]] & IN_RUN) end++;
+            if (end - at >= (size_t)tables->scan.shortest_run) raised |= emit(symbols, tables->scan.run_entry, end - 1, end);
+            else for (; at < end; at++) raised |= emit(symbols, tables->scan.byte_entries[bytes[at]], at, at + 1);
             at = end;
             continue;
         }
         Character character = byte < 0x80 ? (Character){byte, 1} : character_at(text, at);
         if (character.size == 1) {
-            raised |= emit(symbols, tables->byte_entries[byte], at, at + 1);
+            raised |= emit(symbols, tables->scan.byte_entries[byte], at, at + 1);
         } else {
-            const int32_t *entries = tables->range_entries + 4 * range_of(tables, character.point);
+            const int32_t *entries = tables->scan.range_entries + 4 * range_of(tables, character.point);
             for (int32_t i = 0; i < character.size; i++) {
-                int32_t entry = entries[i] == BYTEWISE ? tables->byte_entries[bytes[at + i]] : entries[i];
+                int32_t entry = entries[i] == BYTEWISE ? tables->scan.byte_entries[bytes[at + i]] : entries[i];
                 raised |= emit(symbols, entry, at, at + character.size);
             }
         }

@@ -13,7 +13,7 @@
     X(CONTEXT, 1 << 30) X(BYTEWISE, -1) X(STARTS_ADDED, 1) X(IN_RUN, 2) X(WORD_CHARACTER, 1)       \
     X(SPACE_CHARACTER, 2) X(SINGLE_WORD, 1) X(STRIPS_LEFT, 2) X(STRIPS_RIGHT, 4)                   \
     X(BREAK_BEFORE, 1) X(BREAK_AFTER, 2) X(SEPARATOR, 4) X(STRIPPABLE, 8) X(DROPPED, 16)           \
-    X(GAP_EDGE, 32) X(GROUP_SHIFT, 8) X(NO_JOIN, 0) X(GREEDY, 1) X(WORDS, 2) X(MERGES, 3)          \
+    X(GAP_EDGE, 32) X(GROUP_SHIFT, 8) X(CHARACTERS, 0) X(GREEDY, 1) X(WORD_PIECE, 2) X(BPE, 3)          \
     X(TAIL_WORD, 0) X(TAIL_LETTERS, 1) X(TAIL_NONE, 2) X(IDS, 0) X(CONSTANT, 1)                    \
     X(OFFSETS, 2) X(POSITIONS, 3) X(FIRST_TEXT, 0) X(FIRST_SKIP, 1) X(FIRST_KEEP, 2)               \
     X(SECOND_TEXT, 3) X(SECOND_SKIP, 4) X(SECOND_KEEP, 5) X(ROW_END, 6) X(PLAN_COLUMNS, 7)
@@ -58,27 +58,37 @@ typedef struct {
     bool fits_bytes;
 } ByteMap;
 
-#define TABLE_ARRAYS(X)                                                                            \
-    X(int32_t, byte_entries) X(int32_t, byte_roles) X(int32_t, direct_ids) X(int32_t, range_starts) \
-    X(int32_t, range_entries) X(int32_t, range_kinds) X(Node, added_trie) X(int32_t, added_entries) \
-    X(int32_t, added_rules) X(int32_t, traits) X(Node, trie) X(int64_t, jumps) X(Piece, pieces)    \
-    X(int32_t, piece_ids)
-#define TABLE_INTEGERS(X)                                                                          \
-    X(stripping_flag) X(shortest_run) X(run_entry) X(join) X(letter_count) X(plain_letters)        \
-    X(strip_left) X(strip_right) X(frame_size) X(frame_stride) X(frame_tail) X(frame_overlap)      \
-    X(second_root) X(jump_bits) X(jump_depth) X(longest_word) X(unk_id) X(fuse_unk)
+/* The fields of each part, as ARRAY(item type, name) and INTEGER(name). */
+#define SCAN_FIELDS(ARRAY, INTEGER)                                                                \
+    ARRAY(int32_t, byte_entries) ARRAY(int32_t, byte_roles) ARRAY(int32_t, direct_ids)             \
+    ARRAY(int32_t, range_starts) ARRAY(int32_t, range_entries) ARRAY(int32_t, range_kinds)         \
+    ARRAY(Node, added_trie) ARRAY(int32_t, added_entries) ARRAY(int32_t, added_rules)              \
+    INTEGER(stripping_flag) INTEGER(shortest_run) INTEGER(run_entry)
+#define SPLIT_FIELDS(ARRAY, INTEGER)                                                               \
+    ARRAY(int32_t, traits) INTEGER(plain_letters) INTEGER(strip_left) INTEGER(strip_right)         \
+    INTEGER(frame_size) INTEGER(frame_stride) INTEGER(frame_tail) INTEGER(frame_overlap)
+#define MODEL_FIELDS(ARRAY, INTEGER)                                                               \
+    INTEGER(kind) ARRAY(Node, trie) ARRAY(int64_t, jumps) ARRAY(Piece, pieces)                     \
+    ARRAY(int32_t, piece_ids) INTEGER(second_root) INTEGER(jump_bits) INTEGER(jump_depth)          \
+    INTEGER(longest_word) INTEGER(unk_id) INTEGER(fuse_unk)
 
-#define AS_ARRAY_FIELD(type, name) const type *name;
+#define AS_ARRAY_FIELD(type, name) const type *name; size_t name##_count;
 #define AS_INTEGER_FIELD(name) int32_t name;
+#define STRUCT_OF(FIELDS) struct { FIELDS(AS_ARRAY_FIELD, AS_INTEGER_FIELD) }
+typedef STRUCT_OF(SCAN_FIELDS) ScanTables;
+typedef STRUCT_OF(SPLIT_FIELDS) SplitTables;
+typedef STRUCT_OF(MODEL_FIELDS) ModelTables;
+
 typedef struct {
-    TABLE_ARRAYS(AS_ARRAY_FIELD)
-    TABLE_INTEGERS(AS_INTEGER_FIELD)
-    size_t range_count;
+    ScanTables scan;
+    SplitTables split;
+    ModelTables model;
+    int32_t letter_count;
     /* Derived for the vector loops. A set is indexed by the watched flags, which no member raises. */
     ByteMap direct_map, symbol_map;
     ByteSet direct_sets[WATCH_COMBINATIONS]; /* bytes that are an id each, if the text has no others */
     ByteSet symbol_sets[WATCH_COMBINATIONS]; /* bytes that are a symbol each, whatever is beside them */
-    Suffix *suffixes; /* one for each node of `trie`; these three are NULL except under MERGES */
+    Suffix *suffixes; /* one for each node of `trie`; these three are NULL except under BPE */
     Candidates *candidates;
     Result *results;
 } Tables;

@@ -40,7 +40,7 @@ static void scan_and_join(void *context, size_t task) {
     const Tables *tables = job->tables;
     size_t first = share_start(batch->count, batch->tasks, task), longest = 0;
     size_t end = share_start(batch->count, batch->tasks, task + 1);
-    if (job->survey || tables->join != NO_JOIN)
+    if (job->survey || tables->model.kind != CHARACTERS)
         for (size_t i = first; i < end; i++)
             if (batch->texts[i].tokens.count == NOT_DIRECT) longest = GREATER(longest, batch->texts[i].size);
     /* Spans, then symbols. */
@@ -60,7 +60,7 @@ static void scan_and_join(void *context, size_t task) {
             if (!job->isa->all_in_set(ordinary, text->bytes, text->size))
                 text->flags = scan(tables, job->isa, text, job->watch, &symbols);
             text->tokens.count = symbols.count;
-        } else if (tables->join == NO_JOIN) {
+        } else if (tables->model.kind == CHARACTERS) {
             text->flags = scan(tables, job->isa, text, job->watch, &text->tokens);
         } else {
             text->flags = scan(tables, job->isa, text, job->watch, &symbols);
@@ -71,7 +71,7 @@ static void scan_and_join(void *context, size_t task) {
 }
 
 bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t *direct_count) {
-    size_t bytes = 0, scanned_bytes = 0, overlap = (size_t)job->tables->frame_overlap;
+    size_t bytes = 0, scanned_bytes = 0, overlap = (size_t)job->tables->split.frame_overlap;
     for (size_t i = 0; i < count; i++) bytes += texts[i].size;
     Batch batch = {job, texts, count, LESSER(task_count(bytes, CHECKED_BYTES_PER_TASK, job->threads), count), false};
     run_tasks(find_direct, &batch, batch.tasks, job->threads);
@@ -96,7 +96,7 @@ bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t
                 at += texts[i].size * overlap;
             }
     }
-    size_t bytes_per_task = job->tables->join == MERGES && !job->survey ? SCANNED_BYTES_PER_TASK / 16 : SCANNED_BYTES_PER_TASK;
+    size_t bytes_per_task = job->tables->model.kind == BPE && !job->survey ? SCANNED_BYTES_PER_TASK / 16 : SCANNED_BYTES_PER_TASK;
     batch.tasks = LESSER(task_count(scanned_bytes, bytes_per_task, job->threads), count);
     run_tasks(scan_and_join, &batch, batch.tasks, job->threads);
     return !batch.out_of_memory;

@@ -153,7 +153,7 @@ static PyObject *text_bytes(Tokens *self, PyObject *args) {
 
 static bool rejoin(Tokens *self, Text *text, Stream symbols) {
     const Tables *tables = self->job.tables;
-    size_t room = symbols.count * (size_t)tables->frame_overlap;
+    size_t room = symbols.count * (size_t)tables->split.frame_overlap;
     void *memory;
     if (!self->rescans && !(self->rescans = PyList_New(0))) return false;
     PyObject *block = new_block(room * (sizeof(Span) + sizeof(int32_t)), &memory);
@@ -161,7 +161,7 @@ static bool rejoin(Tokens *self, Text *text, Stream symbols) {
     Py_XDECREF(block);
     if (!ok) return false;
     text->tokens = (Stream){(int32_t *)((Span *)memory + room), memory, symbols.count};
-    if (tables->join != NO_JOIN) {
+    if (tables->model.kind != CHARACTERS) {
         text->flags |= join(tables, &symbols, &text->tokens) & self->job.watch;
         self->flags |= text->flags;
     } else if (symbols.count) {

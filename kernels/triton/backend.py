@@ -181,16 +181,20 @@ class TritonBackend:
         self._joiner = Joiner(tables, self._arrays)
         self._scan_arguments: dict[int, tuple[Tensor | int, ...]] = {}
         self.direct_ids = self._arrays["direct_ids"]
-        self.has_rules = bool(tables.added_rules.any())
+        self.has_rules = bool(tables.scan.added_rules.any())
 
     def scan_arguments(self, watch: int) -> tuple[Tensor | int, ...]:
         if watch not in self._scan_arguments:
             tables = self._tables
-            ordinary = tables.byte_entries[:128] & (t.CONTEXT | t.SILENT | watch) == 0
+            ordinary = tables.scan.byte_entries[:128] & (t.CONTEXT | t.SILENT | watch) == 0
             self._scan_arguments[watch] = (
                 *(self._arrays[name] for name in _SCAN_ARRAYS),
-                *(len(tables.range_starts), max(tables.longest_added - 1, 0), tables.stripping_flag),
-                *(tables.shortest_run, tables.run_entry),
+                *(
+                    len(tables.scan.range_starts),
+                    max(tables.scan.longest_added - 1, 0),
+                    tables.scan.stripping_flag,
+                ),
+                *(tables.scan.shortest_run, tables.scan.run_entry),
                 int(ordinary.argmax()) * 0x0101_0101_0101_0101,
                 watch,
             )
@@ -206,7 +210,7 @@ class TritonBackend:
     def plain_rows(self, spans: Spans, row: PlainRow) -> tuple[Tensor, Tensor] | None:
         data, starts, lengths, longest, _ = spans
         texts, (width, budget, before, after, values) = lengths.shape[0], row
-        if self._tables.join or not _is_small(texts, max(longest, width)):
+        if not self._tables.scan_gives_ids or not _is_small(texts, max(longest, width)):
             return None
         ids = lengths.new_empty((texts, width))
         mask = torch.empty_like(ids)
@@ -220,7 +224,7 @@ class TritonBackend:
         return ids, mask
 
     def tokenize(self, spans: Spans, watch: int, offsets: bool) -> TritonTokens:
-        if self._tables.join != t.NO_JOIN:
+        if not self._tables.scan_gives_ids:
             return self._scan_and_join(spans, watch, offsets)
         size = spans.lengths.shape[0] * spans.longest
         is_small = _is_small(spans.lengths.shape[0], spans.longest)
@@ -245,10 +249,10 @@ class TritonBackend:
         header[SOURCES, 0].zero_()
         header[SOURCES, 1:].copy_(ends[:-1])
         torch.sub(ends, header[SOURCES], out=header[COUNTS])
-        if watch & t.LOST and self._tables.frame_tail == t.TAIL_NONE:
+        if watch & t.LOST and self._tables.split.frame_tail == t.TAIL_NONE:
             # Only the host finds the letters that no frame holds.
             header[STATES].fill_(FLAGGED)
         elif watch & t.UNKNOWN:
-            unknowns = torch.cat([ends.new_zeros(1), (ids == self._tables.unk_id).cumsum(0)])
+            unknowns = torch.cat([ends.new_zeros(1), (ids == self._tables.model.unk_id).cumsum(0)])
             header[STATES].masked_fill_(unknowns[ends] > unknowns[header[SOURCES]], FLAGGED)
         return TritonTokens(self, spans.data, header, ids, id_offsets)

@@ -43,11 +43,11 @@ class Joiner:
     def join(self, stream: Stream, text_edges: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         """Ids, offsets, and the number of ids up to each of `text_edges`, which are places in the stream."""
         tables, traits = self._tables, self._arrays["traits"]
-        for direction, strips in ((1, tables.strip_left), (-1, tables.strip_right)):
+        for direction, strips in ((1, tables.split.strip_left), (-1, tables.split.strip_right)):
             if strips:
                 words.strip_gaps(stream.size, stream.symbols, traits, tables.letter_count, direction)
-        if tables.frame_size:
-            stream, text_edges = self._cut_frames(stream), text_edges * tables.frame_overlap
+        if tables.split.frame_size:
+            stream, text_edges = self._cut_frames(stream), text_edges * tables.split.frame_overlap
         candidates = stream.symbols.new_empty(stream.size)
         steps = stream.symbols.new_empty(stream.size, dtype=torch.int16)
         words.mark_words(stream.size, stream.symbols, candidates, steps, traits, tables.letter_count)
@@ -65,29 +65,29 @@ class Joiner:
             stream.size // words.cut_frames.tile.size + 1, dtype=torch.int64
         )
         words.find_last_edges(stream.size, stream.symbols, last_edges, tables.letter_count)
-        framed = self.empty_stream(stream.size * tables.frame_overlap, stream.offsets is not None)
+        framed = self.empty_stream(stream.size * tables.split.frame_overlap, stream.offsets is not None)
         offsets, framed_offsets = (last_edges if s.offsets is None else s.offsets for s in (stream, framed))
         words.cut_frames(
             stream.size,
             *(stream.symbols, offsets, last_edges.cummax(0).values, framed.symbols, framed_offsets),
             *(tables.letter_count, stream.offsets is not None),
-            *(tables.frame_size, tables.frame_stride, tables.frame_tail),
+            *(tables.split.frame_size, tables.split.frame_stride, tables.split.frame_tail),
         )
         return framed
 
     def _match(self, stream: Stream, candidates: Tensor, steps: Tensor) -> None:
         tables, jumps = self._tables, self._arrays["jumps"]
         common = (stream.size, stream.symbols, candidates, steps, self._arrays["trie"])
-        jump_shape = (tables.jump_bits, tables.jump_depth)
-        if tables.join == t.WORDS:
-            limits = (tables.second_root, tables.longest_word, tables.second_root >= 0)
+        jump_shape = (tables.model.jump_bits, tables.model.jump_depth)
+        if tables.model.kind == t.WORD_PIECE:
+            limits = (tables.model.second_root, tables.model.longest_word, tables.model.second_root >= 0)
             match.match_word_pieces(*common, jumps, *limits, *jump_shape)
             return
         match.match_longest(*common, jumps, *jump_shape)
-        if tables.join == t.MERGES:
+        if tables.model.kind == t.BPE:
             self._merge(stream, candidates, steps)
-        if tables.second_root >= 0:
-            match.match_whole_words(*common, tables.second_root)
+        if tables.model.second_root >= 0:
+            match.match_whole_words(*common, tables.model.second_root)
 
     def _merge(self, stream: Stream, candidates: Tensor, steps: Tensor) -> None:
         tables, pieces = self._tables, self._arrays["pieces"]
@@ -99,9 +99,9 @@ class Joiner:
         model = (
             pieces,
             self._arrays["pairs"],
-            tables.pair_bits,
+            tables.model.pair_bits,
             tables.letter_count,
-            tables.longest_token,
+            tables.model.longest_token,
             tiles,
         )
         for turn in range(_MERGE_ROUNDS):
@@ -114,10 +114,10 @@ class Joiner:
     ) -> tuple[Tensor, Tensor | None, Tensor]:
         tables = self._tables
         # Larger blocks keep the table of exits small where tokens are very long.
-        block_size = _BLOCK if tables.longest_token <= 512 else 8 * _BLOCK
+        block_size = _BLOCK if tables.model.longest_token <= 512 else 8 * _BLOCK
         blocks = stream.size // block_size
-        exits = steps.new_empty((blocks, tables.longest_token))
-        chain.find_block_exits(exits.numel(), exits, steps, blocks, block_size, tables.longest_token)
+        exits = steps.new_empty((blocks, tables.model.longest_token))
+        chain.find_block_exits(exits.numel(), exits, steps, blocks, block_size, tables.model.longest_token)
         entries = _entries(exits)
         tallies, text_ends = (steps.new_empty(size, dtype=torch.int64) for size in (blocks, texts))
         ids = torch.empty_like(candidates)
@@ -131,7 +131,7 @@ class Joiner:
                 steps,
             ),
             *(ids, tallies if offsets is None else offsets, text_ends),
-            *(blocks, block_size, tables.unk_id, int(tables.fuse_unk)),
+            *(blocks, block_size, tables.model.unk_id, int(tables.model.fuse_unk)),
         )
         chain.collect(blocks, tallies, *arguments, False, False)
         chain.collect(blocks, tallies.cumsum(0), *arguments, True, offsets is not None)

@@ -67,7 +67,7 @@ def search(route, joins):
             tok = route.load(document)
         except gputok.UnsupportedTokenizerError:
             reject()
-        assume(joins or not compiled_of(tok).tables.join)
+        assume(joins or compiled_of(tok).tables.scan_gives_ids)
         for _ in range(1 if route.is_interpreted else 3):
             check_batch(route, tok, reference_of(document), document, data)
 

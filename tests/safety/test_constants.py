@@ -1,7 +1,7 @@
 """C and Python each state the layout of the tables, and must agree."""
 
 import re
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 from gputok.kernels import contract, tables
@@ -23,6 +23,7 @@ def test_constants_are_equal():
 
 def test_arrays_have_the_item_size_that_c_reads():
     annotations = {"int32_t": "Int32s", "int64_t": "Int64s", "Node": "Int32s", "Piece": "Int32s"}
-    in_c = {name: annotations[kind] for kind, name in re.findall(r"X\((\w+), ([a-z_]+)\)", HEADER)}
+    in_c = {name: annotations[kind] for kind, name in re.findall(r"ARRAY\((\w+), ([a-z_]+)\)", HEADER)}
     assert "byte_entries" in in_c
-    assert in_c.items() <= {field.name: field.type for field in fields(tables.Tables)}.items()
+    parts = [part for part in vars(tables).values() if is_dataclass(part)]
+    assert in_c.items() <= {(field.name, field.type) for part in parts for field in fields(part)}
