@@ -166,7 +166,7 @@ def peak_memory(label: str, source: Path, output: Path, *options: str) -> bool:
 
 
 def memory(folder: Path) -> list[bool]:
-    from benchmarks.specimens import dnabert2_like
+    from support.specimens import dnabert2_like
 
     source, out = folder / "in.fa", folder / "out"
     write_fasta(source, 1, 250_000_000)

@@ -103,7 +103,8 @@ def check_lowest(environment: Environment) -> None:
     environment.install(*lowest, *judges)
     environment.install("--no-build-isolation", *lowest, "--editable", clone)
     environment.run("gputok", "demo")
-    folders = [f"tests/{name}" for name in ("core", "io", "data", "corpus", "cli", "fuzz")]
+    names = ("compiler", "encoding", "kernels", "test_parity.py", "io", "data", "corpus", "cli", "fuzz")
+    folders = [f"tests/{name}" for name in names]
     environment.run("pytest", "-q", "-m", "not triton", "-k", WITHOUT_TRANSFORMERS, *folders, cwd=clone)
 
 

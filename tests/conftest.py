@@ -4,6 +4,7 @@ import pytest
 import torch
 from data.genomes import fasta
 from hypothesis import HealthCheck, settings
+from support.kit import ROUTES
 
 # Triton reads this when a kernel is defined. With a GPU, the same tests run on it.
 if not torch.cuda.is_available():
@@ -35,3 +36,14 @@ def write(tmp_path):
 @pytest.fixture
 def genome(write):
     return write("genome.fa", fasta())
+
+
+@pytest.fixture(params=ROUTES, ids=str, scope="session")
+def route(request):
+    """Every back end, and every instruction set of this CPU."""
+    return request.param
+
+
+@pytest.fixture(params=[route for route in ROUTES if route.backend != "torch"], ids=str, scope="session")
+def joining_route(request):
+    return request.param

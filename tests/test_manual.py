@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.specimens import generated_dna
 
 import gputok
-from benchmarks.specimens import generated_dna
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,7 +7,8 @@ import warnings
 from pathlib import Path
 from random import Random
 
-from benchmarks import specimens
+from support import specimens
+
 from benchmarks.compare.task import Facts
 from gputok import Tokenizer
 from gputok.data import read_sequences

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import warnings
 
-from benchmarks.gpu_check.cases import compare
+from support.cases import compare
+from support.specimens import every_kind
+
 from benchmarks.gpu_check.setting import SHARES, Setting
-from benchmarks.specimens import every_kind
 from gputok import Tokenizer
 from gputok.kernels.native import _native
 from gputok.tokenizer import compiled_of

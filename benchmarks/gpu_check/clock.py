@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 import torch
+from support import specimens
 from torch import Tensor
 
-from benchmarks import specimens
 from benchmarks.gpu_check.setting import Setting
 from gputok import Tokenizer
 from gputok.data import Windows

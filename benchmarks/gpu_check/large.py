@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import torch
+from support import specimens
+from support.cases import assert_same, fixed
 from torch import Tensor
 
-from benchmarks import specimens
-from benchmarks.gpu_check.cases import assert_same, fixed
 from benchmarks.gpu_check.setting import Setting
 from gputok import Tokenizer
 from gputok.tokenizer import compiled_of

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import partial
 
 import torch
+from support import specimens
+from support.cases import assert_same, awkward_text, fixed
 
-from benchmarks import specimens
-from benchmarks.gpu_check.cases import assert_same, awkward_text, fixed
 from benchmarks.gpu_check.setting import Setting
 from gputok import Tokenizer, to_bytes
 from gputok.tokenizer import compiled_of

@@ -7,8 +7,8 @@ from functools import partial
 
 import torch
 import triton
+from support.cases import assert_same, fixed
 
-from benchmarks.gpu_check.cases import assert_same, fixed
 from benchmarks.gpu_check.clock import bases, rows_of, seconds, timed_tokenizers
 from benchmarks.gpu_check.loader import time_loader
 from benchmarks.gpu_check.setting import Setting

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from benchmarks.specimens import added, document
+from support.specimens import added, document
 
 CHARACTERS = [*"ACGTN", *"acn5_-.<>| \t\n\0é€İ한😀\xa0\u0301ĠÃ©"]
 ADDED = ["<+>", "~", "AA", "ACA", "CA", "<a>", "<é>", "<+>A", "\n", "A C", "<" * 70]

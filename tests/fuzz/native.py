@@ -17,9 +17,9 @@ import tokenizers
 import torch
 from fuzz import documents
 from fuzz.choices import Choices
+from support import specimens
 
 import gputok
-from benchmarks import specimens
 from gputok.encoding.outputs import place_plain
 from gputok.kernels.contract import IDS, UNLIMITED, Layout
 from gputok.kernels.native import _native

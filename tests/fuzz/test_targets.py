@@ -4,11 +4,11 @@ import json
 import random
 
 import pytest
-from core.kit import ROUTES, reference_ids
 from fuzz import bed, definition, documents, genome, native, sequences
 from fuzz.choices import folder_holding
+from support import specimens
+from support.kit import ROUTES, reference_ids
 
-from benchmarks import specimens
 from gputok import Tokenizer
 from gputok.data import read_sequences
 

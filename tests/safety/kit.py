@@ -7,8 +7,8 @@ from unittest import mock
 
 import psutil
 import torch
+from support import specimens
 
-from benchmarks import specimens
 from gputok.kernels.native import _native
 
 MIB = 2**20

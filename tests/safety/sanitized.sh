@@ -8,7 +8,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 python=$("${PYTHON:-python}" -c 'import sys; print(sys.executable)')
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-tar -C "$root" -c --exclude='*.so' --exclude=__pycache__ benchmarks gputok kernels tests pyproject.toml | tar -C "$copy" -x
+tar -C "$root" -c --exclude='*.so' --exclude=__pycache__ gputok kernels tests pyproject.toml | tar -C "$copy" -x
 cd "$copy"
 
 flags=(-O1 -g -std=gnu11 -fPIC -pthread -Wall -Wextra -Werror -DPy_LIMITED_API=0x030B0000
@@ -25,7 +25,8 @@ else
     runtime=$(gcc -print-file-name=libasan.so)
     # Sanitizers write to the real stderr as they end the process, so pytest must not capture that.
     command=(-m pytest -q --capture=sys -m "not triton" --ignore=tests/safety/test_vector_loops.py
-        --ignore=tests/core/test_torch_compile.py tests/safety tests/fuzz tests/core tests/io "$@")
+        --ignore=tests/encoding/test_torch_compile.py tests/safety tests/fuzz tests/io tests/compiler
+        tests/encoding tests/kernels tests/test_{parity,known_values,tokenizer}.py "$@")
 fi
 printf '%s\n' kernels/native/*.c gputok/io/sequences/*.c | xargs -P 2 -I {} "$compiler" "${flags[@]}" -c {} -o {}.o
 "$compiler" "${flags[@]}" -shared kernels/native/*.o -o kernels/native/_native.abi3.so

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 from safety.kit import IS_SANITIZED, every_kind, in_child
+from support.specimens import generated_dna
 
-from benchmarks.specimens import generated_dna
 from gputok.io.sequences import _scan
 from gputok.kernels.native import _native
 

@@ -8,12 +8,12 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from core.kit import reference_ids
 from fuzz.documents import replace, template
 from safety.kit import IS_SANITIZED, MIB, every_kind, in_child, reads
+from support.kit import reference_ids
+from support.specimens import added, bpe_document, document, generated_dna, load
 
 import gputok
-from benchmarks.specimens import added, bpe_document, document, generated_dna, load
 from gputok.compiler import unicode
 from gputok.encoding import audit
 from gputok.tokenizer import compiled_of

@@ -15,8 +15,8 @@ import psutil
 import pytest
 import torch
 from safety.kit import IS_SANITIZED, MIB, every_kind, in_child, reads, threads
+from support import specimens
 
-from benchmarks import specimens
 from gputok import Tokenizer
 from gputok.kernels.native import _native
 from gputok.tokenizer import compiled_of

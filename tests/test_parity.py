@@ -1,10 +1,11 @@
 """Random definitions, texts and options against `tokenizers`, on every route."""
 
 import pytest
-from core import strategies as s
-from core.kit import EFFORT, NATIVE, document_of, reference_batch, reference_of
-from hypothesis import assume, given, note, reject, settings
+from hypothesis import given, note, reject, settings
 from hypothesis import strategies as st
+from support import refusals
+from support import strategies as s
+from support.kit import EFFORT, NATIVE, document_of, reference_batch, reference_of
 
 import gputok
 from gputok.tokenizer import compiled_of
@@ -13,11 +14,22 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 EVERYTHING = dict.fromkeys(
     ["return_token_type_ids", "return_special_tokens_mask", "return_offsets_mapping"], True
 )
+EXTRA_OUTPUTS = {
+    "return_token_type_ids": "token_type_ids",
+    "return_special_tokens_mask": "special_tokens_mask",
+    "return_offsets_mapping": "offset_mapping",
+    "return_overflowing_tokens": "overflow_to_sample_mapping",
+}
 
 
 def offsets_are_comparable(document):
     """The reference shifts offsets after a character that BPE drops; gputok gives the true ones."""
     return document["model"]["unk_token"] is not None
+
+
+def outputs_asked_for(options):
+    extras = {name for option, name in EXTRA_OUTPUTS.items() if options.get(option)}
+    return {"input_ids", "attention_mask"} | extras
 
 
 def check_batch(route, tok, core, document, data):
@@ -44,9 +56,11 @@ def check_batch(route, tok, core, document, data):
             with pytest.raises(ValueError, match="type id"):
                 tok(texts, **options)
             return
-    for name, got in tok(texts, pairs, device=route.device, **options).items():
-        if name in expected and (name != "offset_mapping" or offsets_are_comparable(document)):
-            assert got.tolist() == expected[name], (name, texts, pairs, options)
+    got = tok(texts, pairs, device=route.device, **options)
+    assert set(got) == outputs_asked_for(options)
+    for name in outputs_asked_for(options):
+        if name != "offset_mapping" or offsets_are_comparable(document):
+            assert got[name].tolist() == expected[name], (name, texts, pairs, options)
     if not pairs:
         got = tok.encode_bytes(*route.as_tensors(texts), **options)
         assert got.input_ids.tolist() == expected["input_ids"]
@@ -65,9 +79,10 @@ def search(route, joins):
         note(core.to_str())
         try:
             tok = route.load(document)
-        except gputok.UnsupportedTokenizerError:
+        except gputok.UnsupportedTokenizerError as error:
+            if not refusals.is_justified(document, error):
+                raise
             reject()
-        assume(joins or compiled_of(tok).tables.scan_gives_ids)
         for _ in range(1 if route.is_interpreted else 3):
             check_batch(route, tok, reference_of(document), document, data)
 

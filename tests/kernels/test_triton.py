@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from core.kit import DEVICE, NATIVE, Route
+from support import specimens
+from support.cases import assert_same, awkward_text, compare, fixed
+from support.kit import DEVICE, NATIVE, Route
 from triton.runtime.interpreter import interpreter_builder
 
-from benchmarks import specimens
-from benchmarks.gpu_check.cases import assert_same, awkward_text, compare, fixed
 from gputok import Tokenizer
 from gputok.kernels.contract import Spans
 from gputok.kernels.triton import backend, launch, merges, place
@@ -122,16 +122,16 @@ def test_one_span_of_a_genome_takes_scratch_for_itself_alone(monkeypatch):
     assert TRITON.load("esm2")._encoder._route(genome.device).from_device(spans, False) == 50
 
 
-def run_module(*arguments):
+def run_python(*arguments):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     return subprocess.run(
-        [sys.executable, "-m", *arguments], env=environment, cwd=ROOT, capture_output=True, text=True
+        [sys.executable, *arguments], env=environment, cwd=ROOT, capture_output=True, text=True
     )
 
 
 @pytest.mark.parametrize("target", ["cuda 90 all", "cuda 80 main", "cuda 100 main", "hip gfx942 main"])
 def test_kernels_compile_once_for_real_targets(target):
-    result = run_module("benchmarks.triton_targets", *target.split())
+    result = run_python("tests/compile_kernels.py", *target.split())
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert {name.partition("(")[0] for name in report} == kernel_names()
@@ -149,6 +149,6 @@ def kernel_names():
 
 
 def test_the_gpu_check_rehearses():
-    result = run_module("benchmarks.gpu_check", "--rehearse")
+    result = run_python("-m", "benchmarks.gpu_check", "--rehearse")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "| One call on 8 x 128 bytes |" in result.stdout

@@ -1,7 +1,7 @@
 """Every code point, since Python's own Unicode tables disagree with the reference's."""
 
 import pytest
-from core.kit import NATIVE, document_of, reference_ids
+from support.kit import NATIVE, document_of, reference_ids
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")

@@ -9,8 +9,8 @@ import tokenizers
 import torch
 
 import gputok
-from benchmarks import specimens
 from gputok.kernels.native import _native
+from support import specimens
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Multiplies the number of random cases, for a longer search.
@@ -83,9 +83,12 @@ def reference_batch(core, texts, pairs, options, pad_id):
     )
     inputs = list(zip(texts, pairs, strict=True)) if pairs else texts
     rows = core.encode_batch(inputs, add_special_tokens=options["add_special_tokens"])
+    samples = list(range(len(rows)))
     if options.get("return_overflowing_tokens"):
+        samples = [sample for sample, row in enumerate(rows) for _ in (row, *row.overflowing)]
         rows = [window for row in rows for window in (row, *row.overflowing)]
     return {
+        "overflow_to_sample_mapping": samples,
         "input_ids": [row.ids for row in rows],
         "attention_mask": [row.attention_mask for row in rows],
         "token_type_ids": [row.type_ids for row in rows],

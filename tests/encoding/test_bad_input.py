@@ -2,11 +2,10 @@
 
 import pytest
 import torch
-from core import files
-from core.kit import DEVICE, NATIVE
+from support import files, specimens
+from support.kit import DEVICE, NATIVE
 
 import gputok
-from benchmarks import specimens
 
 DATA, LENGTHS = gputok.to_bytes(["ACGT", "AC"])
 LETTERS = {"type": "BPE", "merges": []}

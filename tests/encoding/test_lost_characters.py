@@ -3,11 +3,10 @@
 import warnings
 
 import pytest
-from core import files
-from core.kit import NATIVE
+from support import files, specimens
+from support.kit import NATIVE
 
 import gputok
-from benchmarks import specimens
 
 
 def test_soft_masked_bases_warn_once(route):

@@ -6,8 +6,8 @@ import random
 import pytest
 import tokenizers
 import torch
+from support import specimens
 
-from benchmarks import specimens
 from gputok import Tokenizer
 
 DNA = specimens.generated_dna(1_700_000).decode()

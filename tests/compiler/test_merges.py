@@ -3,11 +3,10 @@
 import random
 
 import pytest
-from core import files
-from core.kit import NATIVE, reference_ids
+from support import files, specimens
+from support.kit import NATIVE, reference_ids
 
 import gputok
-from benchmarks import specimens
 
 
 def repeat_rich(rng, letters, size):

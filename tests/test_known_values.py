@@ -4,11 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from core import files
-from core.kit import NATIVE, reference_ids
+from support import files, specimens
+from support.kit import NATIVE, reference_ids
 
 import gputok
-from benchmarks import specimens
 
 
 def test_rna_loses_u_with_a_warning(route):

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from benchmarks.specimens import generated_dna
 from gputok import Batch, Tokenizer, to_bytes
 from gputok.tokenizer import compiled_of
+from support.specimens import generated_dna
 
 SURPRISES = [
     *(text.encode() for text in "  \n\tNacgtn5,~é€😀\u0301"),

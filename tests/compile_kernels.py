@@ -1,6 +1,6 @@
 """Compiles every Triton kernel for a real GPU, without one, as a launch would. Prints a JSON report.
 
-Run in a process of its own, without TRITON_INTERPRET: python -m benchmarks.triton_targets cuda 90
+Run in a process of its own, without TRITON_INTERPRET: python tests/compile_kernels.py cuda 90
 """
 
 import json
@@ -13,9 +13,9 @@ from collections import defaultdict
 import numpy as np
 import torch
 import triton
+from support import specimens
 from triton.backends.compiler import GPUTarget
 
-from benchmarks import specimens
 from gputok.encoding.inputs import checked_spans
 from gputok.encoding.outputs import assemble, place_plain
 from gputok.encoding.planning import plan_layout

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from core.kit import ROUTES
+from support.kit import ROUTES
 
 from gputok.encoding import compiled_op
 from gputok.tokenizer import compiled_of

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from core.kit import DEVICE, NATIVE
+from support.kit import DEVICE, NATIVE
 
 import gputok
 from gputok.data import Loader

@@ -6,10 +6,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from core.kit import NATIVE
+from support import specimens
+from support.kit import NATIVE
 
 import gputok
-from benchmarks import specimens
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """Tokenizer files in the styles of real ones, built with the `tokenizers` API."""
 
-from core.kit import document_of
 from tokenizers import (
     AddedToken,
     Tokenizer,
@@ -11,6 +10,8 @@ from tokenizers import (
     processors,
     trainers,
 )
+
+from support.kit import document_of
 
 
 def numbered(tokens):
