@@ -14,6 +14,7 @@ import torch
 from support import specimens
 from support.cases import assert_same, awkward_text, compare, fixed
 from support.kit import DEVICE, NATIVE, Route
+from torch.utils._pytree import tree_leaves
 from triton.runtime.interpreter import interpreter_builder
 
 from gputok import Tokenizer
@@ -38,11 +39,10 @@ def unforgiving_interpreter(monkeypatch):
         return
     builder, call, extents = interpreter_builder, launch.Kernel.__call__, []
 
-    def noting_tensors(kernel, items, *arguments):
-        extents[:] = [
-            (a.data_ptr(), a.data_ptr() + a.nbytes) for a in arguments if isinstance(a, torch.Tensor)
-        ]
-        call(kernel, items, *arguments)
+    def noting_tensors(kernel, items, *positional, **arguments):
+        tensors = filter(torch.is_tensor, tree_leaves((positional, arguments)))
+        extents[:] = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        call(kernel, items, *positional, **arguments)
 
     def checked(access, mask_position):
         def check_then_access(pointers, *rest, **options):
