@@ -10,7 +10,8 @@ from gputok.compiler import unicode
 from gputok.compiler.forms import Forms
 from gputok.compiler.letters import Characters, Letters
 from gputok.compiler.rules import WORD
-from gputok.compiler.unicode import BYTE_CHARACTERS, Bools, points_of
+from gputok.compiler.unicode import Bools, points_of
+from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.patterns import SPACE
 from gputok.kernels import tables as t
 from gputok.kernels.tables import Int64s

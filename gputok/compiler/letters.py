@@ -9,6 +9,7 @@ import numpy as np
 
 from gputok.compiler import unicode
 from gputok.compiler.unicode import Bools, points_of
+from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.patterns import SPACE
 from gputok.definition.types import SplitCharacters
 from gputok.kernels import tables as t
@@ -101,5 +102,5 @@ class Letters:
     def _spaces(self, points: Int64s) -> Bools:
         if not self._byte_level:
             return unicode.members(SPACE, points)
-        names = points_of(unicode.BYTE_CHARACTERS[:128])
+        names = points_of(BYTE_CHARACTERS[:128])
         return np.isin(points, names[unicode.members(SPACE, np.arange(128))])

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gputok.compiler import unicode
+from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.fields import unsupported
 from gputok.definition.patterns import SPACE
 from gputok.definition.types import (
@@ -217,5 +218,5 @@ class TextRules:
 
 def _as_bytes(text: Text) -> Text:
     forms = [character.encode(errors="surrogateescape") for character in text.characters]
-    characters = "".join(unicode.BYTE_CHARACTERS[byte] for form in forms for byte in form)
+    characters = "".join(BYTE_CHARACTERS[byte] for form in forms for byte in form)
     return Text(characters, [span for form, span in zip(forms, text.spans, strict=True) for _ in form])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gputok.compiler.rules import normalized_tokens
-from gputok.compiler.unicode import BYTE_CHARACTERS
+from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.types import Decoder, Definition
 from gputok.kernels.native import _native
 from gputok.kernels.native.backend import chosen_isa

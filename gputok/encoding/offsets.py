@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gputok.compiler.unicode import BYTE_CHARACTERS, contains
+from gputok.compiler.unicode import contains
+from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.patterns import SPACE
 from gputok.definition.types import Definition
 from gputok.encoding.outputs import place_plain

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gputok.compiler.unicode import BYTE_CHARACTERS
+from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.config import Config
 from gputok.loading.documents import (
