@@ -32,6 +32,11 @@ $(VENV)/.has-gputok: $(BUILD_INPUTS) | $(BIN)/pip
 	$(BIN)/pip install -q -e .
 	touch $@
 
+# Whatever Triton came with torch stays.
+$(VENV)/.has-test: $(BUILD_INPUTS) | $(VENV)/.has-gputok
+	$(BIN)/pip install -q -e ".[$$($(BIN)/python -c 'import triton' 2> /dev/null && echo test-tools || echo test)]"
+	touch $@
+
 $(VENV)/.has-%: $(BUILD_INPUTS) | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[$*]'
-	touch $@ $(VENV)/.has-gputok
+	touch $(VENV)/.has-gputok $@

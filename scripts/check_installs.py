@@ -1,22 +1,26 @@
 """Installs the last commit in the ways that users do, each into a new environment outside the checkout.
 
-    python scripts/check_installs.py [wheel] [sdist] [git] [lowest]
-
 It needs a package index, and passes on pip's settings: PIP_CONSTRAINT can choose a CPU build of torch.
+`lowest` ignores that constraint, and downloads the oldest torch, which takes 3 GB.
 """
 
+import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import tomllib
 import venv
 import zipfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# torch and Triton are tried on a GPU. The other two need newer versions of the packages lowered here.
-NOT_LOWERED = ("torch", "triton", "transformers", "ray")
+NEED_A_NEWER_HUB_CLIENT = ("accelerate", "datasets", "transformers")
+# These need transformers, or take minutes and do not depend on the versions.
+NOT_ON_THE_LOWEST = ("loading", "benchmarks", "safety", "test_manual.py")
 WITHOUT_TRANSFORMERS = "not (datasets_reads or trainer_example or packed_sequences_do_not_see)"
 BESIDE_TRANSFORMERS = """
 import gputok, kernels, transformers
@@ -31,13 +35,13 @@ assert tok.to_hf()("ACGTn").input_ids == tok("ACGTn").input_ids[0].tolist() == e
 class Environment:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         venv.create(folder / "venv", with_pip=True)
 
     def run(self, program: str, *arguments: str | Path, cwd: Path | None = None) -> None:
         print("$", program, *arguments, flush=True)
-        variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         command = [self.folder / "venv" / "bin" / program, *arguments]
-        subprocess.run(command, check=True, cwd=cwd or self.folder, env=variables)
+        subprocess.run(command, check=True, cwd=cwd or self.folder, env=self.variables)
 
     def install(self, *requirements: str | Path) -> None:
         self.run("pip", "install", "--quiet", "--no-compile", *requirements)
@@ -86,8 +90,18 @@ def check_git(environment: Environment) -> None:
     environment.run_demo()
 
 
+def check_beside(environment: Environment) -> None:
+    """Models pin old libraries: DNABERT-2 transformers 4.29.2, and Evo 2 torch 2.6."""
+    clone = environment.clone()
+    environment.install(clone, "transformers==4.29.2")
+    environment.run("gputok", "demo")
+    environment.variables.pop("PIP_CONSTRAINT", None)
+    environment.install("--dry-run", clone, "torch==2.6.0")
+
+
 def check_lowest(environment: Environment) -> None:
     """Builds with the lowest versions that pyproject.toml allows, and runs the tests that they permit."""
+    environment.variables.pop("PIP_CONSTRAINT", None)
     clone = environment.clone()
     settings = tomllib.loads((clone / "pyproject.toml").read_text())
     extras = settings["project"]["optional-dependencies"]
@@ -96,24 +110,51 @@ def check_lowest(environment: Environment) -> None:
         *settings["project"]["dependencies"],
         *extras["parquet"],
     ]
-    lowest = [bound.replace(">=", "==") for bound in declared if not bound.startswith(NOT_LOWERED)]
-    judges = [
-        name for name in extras["test"] if not name.startswith(("accelerate", "datasets", *NOT_LOWERED))
-    ]
-    environment.install(*lowest, *judges)
+    lowest = [bound.replace(">=", "==") for bound in declared]
+    tools = [name for name in extras["test-tools"] if not name.startswith(NEED_A_NEWER_HUB_CLIENT)]
+    environment.install(*lowest, *tools)
     environment.install("--no-build-isolation", *lowest, "--editable", clone)
     environment.run("gputok", "demo")
-    names = ("compiler", "encoding", "kernels", "test_parity.py", "io", "data", "corpus", "cli", "fuzz")
-    folders = [f"tests/{name}" for name in names]
-    environment.run("pytest", "-q", "-m", "not triton", "-k", WITHOUT_TRANSFORMERS, *folders, cwd=clone)
+    skipped = [f"--ignore=tests/{name}" for name in NOT_ON_THE_LOWEST]
+    environment.run("pytest", "-q", "-m", "not triton", "-k", WITHOUT_TRANSFORMERS, *skipped, cwd=clone)
 
 
-CHECKS = {"wheel": check_wheel, "sdist": check_sdist, "git": check_git, "lowest": check_lowest}
+def check_released(environment: Environment, program: Path) -> None:
+    environment.install(f"{environment.clone()}[transformers]")
+    environment.run("python", program)
+
+
+def main() -> None:
+    checks: dict[str, Callable[[Environment], None]] = {
+        "wheel": check_wheel,
+        "sdist": check_sdist,
+        "git": check_git,
+        "beside": check_beside,
+        "lowest": check_lowest,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", help=f"of {', '.join(checks)} and released; by default all")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the environments in this folder")
+    parser.add_argument(
+        "--release-check",
+        type=Path,
+        default=ROOT / "../shared/checks/released.py",
+        metavar="PROGRAM",
+        help="a program written against earlier releases, which `released` runs if it exists",
+    )
+    arguments = parser.parse_args()
+    if arguments.release_check.exists():
+        checks["released"] = partial(check_released, program=arguments.release_check.resolve())
+    if missing := set(arguments.checks) - checks.keys():
+        parser.error(f"cannot run {', '.join(sorted(missing))}: the checks are {', '.join(checks)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.checks or checks:
+            folder = Path(arguments.keep or scratch, name).resolve()
+            checks[name](Environment(folder))
+            if not arguments.keep:
+                shutil.rmtree(folder)
+            print(f"{name}: passed", flush=True)
+
 
 if __name__ == "__main__":
-    if not set(sys.argv[1:]) <= CHECKS.keys():
-        sys.exit(__doc__)
-    for name in sys.argv[1:] or CHECKS:
-        with tempfile.TemporaryDirectory() as folder:
-            CHECKS[name](Environment(Path(folder)))
-        print(f"{name}: passed", flush=True)
+    main()

@@ -6,7 +6,9 @@ from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, snapshot_download
+import huggingface_hub
+from huggingface_hub import constants, snapshot_download
+from huggingface_hub import utils as errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from gputok.loading.folders import ALL_FILES, MAIN_FILES, holds_tokenizer
@@ -14,7 +16,9 @@ from gputok.loading.presets import PRESETS
 from gputok.loading.settings import suggestion
 
 # The client passes on a proxy's error from its HTTP library, and its failure to parse a sign-in page.
-_FETCH_ERRORS = (OSError, errors.HTTPError, JSONDecodeError)  # type: ignore[attr-defined]
+# Before 1.0 that library was requests, whose errors are OSErrors.
+_HTTP_ERROR = getattr(getattr(huggingface_hub, "errors", None), "HTTPError", OSError)
+_FETCH_ERRORS = (OSError, _HTTP_ERROR, JSONDecodeError)
 
 
 class _NoBar(tqdm):
@@ -30,7 +34,14 @@ def download(repository: str, revision: str | None) -> Path:
     nearest = suggestion(repository.lower(), PRESETS)
     try:
         folder = Path(
-            snapshot_download(repository, revision=revision, allow_patterns=[*ALL_FILES], tqdm_class=_NoBar)
+            snapshot_download(
+                repository,
+                revision=revision,
+                allow_patterns=[*ALL_FILES],
+                # Old clients look in the cache only when told to.
+                local_files_only=constants.HF_HUB_OFFLINE,
+                tqdm_class=_NoBar,
+            )
         )
     except errors.RevisionNotFoundError as error:
         raise FileNotFoundError(f"the Hub repository {repository!r} has no revision {revision!r}") from error

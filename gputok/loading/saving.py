@@ -54,7 +54,8 @@ def transformers_arguments(source: Source) -> Json:
     without_role = special.difference(roles.values())
     arguments: Json = {
         **roles,
-        "extra_special_tokens": [token for token in source.declared_special if token in without_role],
+        # transformers 4 knows only this name, and 5 still reads it.
+        "additional_special_tokens": [token for token in source.declared_special if token in without_role],
         "padding_side": source.padding_side,
         "truncation_side": source.truncation_side,
         "model_max_length": source.model_max_length,
