@@ -10,12 +10,14 @@ from gputok.moved import serve_old_modules
 
 if TYPE_CHECKING:
     from gputok.bases import one_hot, reverse_complement
+    from gputok.encoding.audit import Audit
     from gputok.encoding.batch import Batch
     from gputok.encoding.inputs import to_bytes
     from gputok.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
 __all__ = [
+    "Audit",
     "Batch",
     "Tokenizer",
     "UnknownCharacterError",
@@ -29,6 +31,7 @@ serve_old_modules()
 
 # These import torch, which takes seconds that `gputok --help` should not spend.
 _LAZY_MODULES = {
+    "Audit": "gputok.encoding.audit",
     "Batch": "gputok.encoding.batch",
     "Tokenizer": "gputok.tokenizer",
     "one_hot": "gputok.bases",

@@ -37,7 +37,7 @@ def python_names():
     for module in (gputok, gputok.data, gputok.corpus):
         for name in module.__all__:
             value = getattr(module, name)
-            is_made_by_users = name not in ("Batch", "Tokenizer", "UnsupportedTokenizerError")
+            is_made_by_users = name not in ("Audit", "Batch", "Tokenizer", "UnsupportedTokenizerError")
             yield f"{module.__name__}.{name}{signature(value) if is_made_by_users else ''}"
             for member in members(value) if inspect.isclass(value) else ():
                 found = getattr(value, member)

@@ -132,7 +132,7 @@ def _declare_tokenizer(parser: argparse.ArgumentParser, required: bool, help: st
         help="read U as T; repeat it, or use commas",
     )
     add("--split-every", type=_count, metavar="N", help="read as if a space stood after every N characters")
-    add("--split-stride", type=_count, metavar="N", help="start those pieces N characters apart")
+    add("--split-stride", type=_count, metavar="N", help="start those k-mers N characters apart")
     return group
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gputok.cli.terminal import plural, say
-from gputok.corpus.plan import stored_size
+from gputok.corpus.output.plan import stored_size
 from gputok.io.paths import find_inputs
 from gputok.io.shards.manifest import TokenizerEntry
 from gputok.io.text import STANDARD_INPUT

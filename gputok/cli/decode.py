@@ -12,11 +12,11 @@ from typing import BinaryIO, NamedTuple
 
 from gputok.cli.common import given_settings, load_tokenizer, or_standard_input
 from gputok.cli.terminal import defused
-from gputok.corpus.decoding import Decoder
-from gputok.corpus.staging import staged
+from gputok.corpus.output.staging import staged
+from gputok.corpus.rows.decoding import RowDecoder
 from gputok.io.shards import FORMAT_OF_SUFFIX, FORMATS, files_beside
 from gputok.io.shards.manifest import TokenizerEntry, find_manifest, open_corpus
-from gputok.io.shards.options import ShardOptions, template_ends
+from gputok.io.shards.options import ShardOptions
 from gputok.io.text import STANDARD_INPUT, label_of
 from gputok.tokenizer import Tokenizer, compiled_of
 
@@ -45,7 +45,7 @@ def _open(name: str, arguments: Namespace) -> _Source:
     if name != STANDARD_INPUT and (path.is_dir() or find_manifest(path)):
         corpus = open_corpus(path)
         tok = _recorded_tokenizer(corpus.manifest.tokenizer, arguments)
-        corpus.manifest.check_tokenizer(tok, path)
+        corpus.manifest.check_tokenizer(compiled_of(tok).fingerprint, path)
         return _Source(tok, corpus.manifest.options, corpus.shards)
     if name != STANDARD_INPUT:
         path.stat()
@@ -73,7 +73,7 @@ def _recorded_tokenizer(made: TokenizerEntry, arguments: Namespace) -> Tokenizer
 
 def _decode(source: _Source) -> Iterator[str]:
     tok, options, shards = source
-    decoder = Decoder(tok, *template_ends(tok, options))
+    decoder = RowDecoder(tok, *options.row_ends(compiled_of(tok).template_ends))
     number = 1
     for files in shards:
         for rows in FORMATS[options.format].read(files, number):

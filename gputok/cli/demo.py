@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 import warnings
 from argparse import Namespace
-from collections import Counter
 from itertools import chain, cycle, islice
 
 import numpy as np
@@ -13,8 +12,9 @@ import torch
 
 from gputok.cli.common import given_settings, input_files, load_tokenizer
 from gputok.cli.terminal import plural, rate, show, spell_token
-from gputok.corpus.losses import fix_for
+from gputok.corpus.rows.losses import option_for
 from gputok.io.sequences import read_sequences
+from gputok.losses import Loss, list_losses
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _SHOWN_RECORDS = 3
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
     rows = _batch_rows(records)
     names = [arguments.tokenizer] if arguments.tokenizer else _presets(rows)
     candidates = [load_tokenizer(name, given_settings(arguments))[0] for name in names]
-    tok = min(candidates, key=lambda tok: _lost(tok, rows).total())
+    tok = min(candidates, key=lambda tok: sum(loss.times for loss in _lost(tok, rows)))
     device = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
     tok([], device=device)
 
@@ -48,8 +48,8 @@ def run(arguments: Namespace) -> None:
         seconds = _best_seconds(tok, rows, device, is_packed)
 
     show()
-    for character, count in _lost(tok, rows).most_common(3):
-        fix = fix_for(tok, character)
+    for character, _, count, _ in _lost(tok, rows)[:3]:
+        fix = option_for(compiled_of(tok), character)
         show(f"Lost:      {character!r}, {plural(count, 'time')} in the batch{fix and f': try {fix}'}")
     characters = sum(map(len, rows))
     show(f"Back end:  {compiled_of(tok).describe_backend(torch.device(device))} on {device}")
@@ -88,9 +88,8 @@ def _presets(rows: list[str]) -> list[str]:
     return ["rna" if letters.count("U") > letters.count("T") else "dna", "protein", "chess"]
 
 
-def _lost(tok: Tokenizer, rows: list[str]) -> Counter[str]:
-    found = tok.audit(rows)
-    return found.unknown + found.dropped
+def _lost(tok: Tokenizer, rows: list[str]) -> list[Loss[tuple[int, int]]]:
+    return list_losses(tok.audit(rows))
 
 
 def _show(tok: Tokenizer, name: str, text: str) -> None:

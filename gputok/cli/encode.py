@@ -11,15 +11,16 @@ from dataclasses import replace
 from gputok.cli.common import given_settings, input_files, load_tokenizer, or_standard_input, progress
 from gputok.cli.terminal import plural, rate, say
 from gputok.corpus.cluster import LOCAL
-from gputok.corpus.encoder import Encoder
-from gputok.corpus.losses import list_losses
-from gputok.corpus.output import Output
+from gputok.corpus.output.destination import Output
+from gputok.corpus.rows.encoder import RecordEncoder
+from gputok.corpus.rows.losses import describe_loss, report_losses
 from gputok.corpus.run import Outcome, Workers, encode_corpus
+from gputok.encoding.compiled_tokenizer import CompiledTokenizer
 from gputok.io.sequences.reading import Part
 from gputok.io.shards.counts import Counts
 from gputok.io.shards.jsonl import write_stream
 from gputok.io.shards.options import TYPE_BITS, ShardOptions, narrowest_type
-from gputok.tokenizer import Tokenizer, compiled_of
+from gputok.tokenizer import compiled_of
 
 _LOSSES_SHOWN = 5
 
@@ -29,6 +30,7 @@ def run(arguments: Namespace) -> None:
     to_stdout = arguments.output in (None, "-")
     files = input_files(or_standard_input(arguments.inputs))
     tok, entry = load_tokenizer(arguments.tokenizer, given_settings(arguments))
+    compiled = compiled_of(tok)
     if arguments.ray is None:
         # Fails now if the device is not there. Ray's workers may have one that this machine lacks.
         tok([], device=arguments.device)
@@ -37,15 +39,15 @@ def run(arguments: Namespace) -> None:
         stride=arguments.stride or arguments.window,
         drop_short=arguments.drop_short,
         add_special_tokens=not arguments.no_special_tokens,
-        eod_id=_eod_id(tok, arguments),
-        strict=arguments.strict or compiled_of(tok).source.strict,
-        dtype=_stored_type(tok, arguments.dtype),
+        eod_id=_eod_id(compiled, arguments),
+        strict=arguments.strict or compiled.source.strict,
+        dtype=_stored_type(compiled, arguments.dtype),
     )
 
     with progress(files, hidden=arguments.quiet or (to_stdout and sys.stdout.isatty())) as advance:
         started = time.perf_counter()
         if to_stdout:
-            encoder = Encoder(tok, options, arguments.device)
+            encoder = RecordEncoder(tok, options, arguments.device)
             write_stream(sys.stdout.buffer, encoder.encode_parts(map(Part, files), advance))
             sys.stdout.flush()
             outcome = Outcome(encoder.counts, kept=Counts())
@@ -59,7 +61,7 @@ def run(arguments: Namespace) -> None:
                 tok, entry, files, output, options, arguments.shard_size, workers, advance
             )
     if not arguments.quiet:
-        _summarize(tok, outcome, options, time.perf_counter() - started)
+        _summarize(compiled, outcome, options, time.perf_counter() - started)
 
 
 def _check_combinations(arguments: Namespace) -> None:
@@ -78,27 +80,25 @@ def _check_combinations(arguments: Namespace) -> None:
             raise ValueError("--jobs and --ray write shards, so they need -o")
 
 
-def _stored_type(tok: Tokenizer, chosen: str | None) -> str:
-    narrowest = narrowest_type(tok)
+def _stored_type(compiled: CompiledTokenizer, chosen: str | None) -> str:
+    narrowest = narrowest_type(compiled.largest_id)
     if TYPE_BITS[chosen or narrowest] < TYPE_BITS[narrowest]:
         raise ValueError(f"--dtype {chosen} cannot hold this tokenizer's ids: they need {narrowest}")
     return chosen or narrowest
 
 
-def _eod_id(tok: Tokenizer, arguments: Namespace) -> int | None:
+def _eod_id(compiled: CompiledTokenizer, arguments: Namespace) -> int | None:
     token: str | None = arguments.eod_token
     if token is None and arguments.append_eod:
-        token = compiled_of(tok).source.roles.get("eos_token") or compiled_of(tok).source.roles.get(
-            "sep_token"
-        )
+        token = compiled.source.roles.get("eos_token") or compiled.source.roles.get("sep_token")
         if token is None:
             raise ValueError("the tokenizer has neither an eos nor a sep token: name one with --eod-token")
-    if token is not None and token not in compiled_of(tok).definition.vocab:
+    if token is not None and token not in compiled.definition.vocab:
         raise ValueError(f"--eod-token {token!r} is not in the vocabulary, which `gputok inspect` shows")
-    return None if token is None else compiled_of(tok).definition.vocab[token]
+    return None if token is None else compiled.definition.vocab[token]
 
 
-def _summarize(tok: Tokenizer, outcome: Outcome, options: ShardOptions, seconds: float) -> None:
+def _summarize(compiled: CompiledTokenizer, outcome: Outcome, options: ShardOptions, seconds: float) -> None:
     counts, kept = outcome.counts, outcome.kept
     windows = f" in {plural(counts.rows, 'window')}" if options.window else ""
     say(
@@ -108,8 +108,8 @@ def _summarize(tok: Tokenizer, outcome: Outcome, options: ShardOptions, seconds:
     )
     if kept.records:
         say(f"  kept {plural(kept.records, 'record')} from an earlier run")
-    losses = list_losses(tok, counts)
+    losses = report_losses(compiled, counts)
     for loss in losses[:_LOSSES_SHOWN]:
-        say(f"  {loss}")
+        say(f"  {describe_loss(loss)}")
     if len(losses) > _LOSSES_SHOWN:
         say(f"  and {len(losses) - _LOSSES_SHOWN} more, which `gputok inspect` lists")

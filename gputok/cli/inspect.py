@@ -7,7 +7,6 @@ import textwrap
 from argparse import Namespace
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ import torch
 
 from gputok.cli.common import given_settings, input_files, load_tokenizer, or_standard_input, progress
 from gputok.cli.terminal import plural, show, spell_token
-from gputok.corpus.encoder import Encoder
-from gputok.corpus.losses import Loss, list_losses
+from gputok.corpus.rows.encoder import RecordEncoder
+from gputok.corpus.rows.losses import describe_loss, report_losses
 from gputok.definition.types import Template
+from gputok.encoding.compiled_tokenizer import CompiledTokenizer
 from gputok.io.sequences import read_blocks
 from gputok.io.shards.options import ShardOptions, narrowest_type
 from gputok.io.text import label_of
@@ -31,7 +31,7 @@ _INDENT = 12
 def run(arguments: Namespace) -> None:
     files = input_files(or_standard_input(arguments.inputs)) if arguments.inputs else []
     tok, _ = load_tokenizer(arguments.tokenizer, given_settings(arguments))
-    report = {"tokenizer": _describe_tokenizer(tok)}
+    report = {"tokenizer": _describe_tokenizer(compiled_of(tok))}
     if files:
         report["input"] = _describe_input(tok, files)
     if arguments.json:
@@ -42,28 +42,27 @@ def run(arguments: Namespace) -> None:
         show("", *_show_input(report["input"]))
 
 
-def _describe_tokenizer(tok: Tokenizer) -> dict[str, Any]:
-    definition = compiled_of(tok).definition
+def _describe_tokenizer(compiled: CompiledTokenizer) -> dict[str, Any]:
+    definition = compiled.definition
     vocab = dict(sorted(definition.vocab.items(), key=lambda entry: entry[1]))
     names = {number: token for token, number in vocab.items()}
     processor = definition.post_processor
     devices = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
     return {
-        "name": compiled_of(tok).source.name,
-        "fingerprint": compiled_of(tok).fingerprint,
+        "name": compiled.source.name,
+        "fingerprint": compiled.fingerprint,
         "model": definition.model.kind,
-        "per_character": compiled_of(tok).is_per_character,
-        "path": {device: compiled_of(tok).describe_backend(torch.device(device)) for device in devices},
+        "per_character": compiled.is_per_character,
+        "path": {device: compiled.describe_backend(torch.device(device)) for device in devices},
         "template": {
             "single": _spell_template(processor.single, names, ["$A"]),
             "pair": processor.pair and _spell_template(processor.pair, names, ["$A", "$B"]),
         },
         "roles": {
-            role: {"token": token, "id": vocab[token]}
-            for role, token in compiled_of(tok).source.roles.items()
+            role: {"token": token, "id": vocab[token]} for role, token in compiled.source.roles.items()
         },
-        "model_max_length": compiled_of(tok).source.model_max_length,
-        "dtype": narrowest_type(tok),
+        "model_max_length": compiled.source.model_max_length,
+        "dtype": narrowest_type(compiled.largest_id),
         "vocab_size": len(vocab),
         "vocabulary": vocab,
     }
@@ -79,7 +78,7 @@ def _spell_template(template: Template, names: dict[int, str], texts: list[str])
 
 
 def _describe_input(tok: Tokenizer, files: list[str]) -> dict[str, Any]:
-    encoder = Encoder(tok, ShardOptions(dtype=narrowest_type(tok)))
+    encoder = RecordEncoder(tok, ShardOptions(dtype=narrowest_type(compiled_of(tok).largest_id)))
     # Lengths are binned by how many bits they need.
     bins: Counter[int] = Counter()
     extremes: list[int] = []
@@ -91,7 +90,7 @@ def _describe_input(tok: Tokenizer, files: list[str]) -> dict[str, Any]:
                 extremes += [int(block.lengths.min()), int(block.lengths.max())]
                 extremes = [min(extremes), max(extremes)]
                 del block  # A chromosome must go before the next is read.
-    counts, losses = encoder.counts, list_losses(tok, encoder.counts)
+    counts, losses = encoder.counts, report_losses(compiled_of(tok), encoder.counts)
     used = range(extremes[0].bit_length(), extremes[1].bit_length() + 1) if extremes else range(0)
     return {
         "files": files,
@@ -103,8 +102,8 @@ def _describe_input(tok: Tokenizer, files: list[str]) -> dict[str, Any]:
         "histogram": [
             {"from": (1 << bits) >> 1, "to": (1 << bits) - 1, "records": bins[bits]} for bits in used
         ],
-        "unknown": [asdict(loss) for loss in losses if loss.fate == "unknown"],
-        "dropped": [asdict(loss) for loss in losses if loss.fate == "dropped"],
+        "unknown": [loss for loss in losses if loss["fate"] == "unknown"],
+        "dropped": [loss for loss in losses if loss["fate"] == "dropped"],
     }
 
 
@@ -135,8 +134,8 @@ def _show_input(facts: dict[str, Any]) -> Iterator[str]:
         for row in facts["histogram"]:
             bar = "#" * -(-_BAR_WIDTH * row["records"] // tallest)
             yield f"{'':{_INDENT}}{row['from']:{width},} - {row['to']:{width},} |{bar} {row['records']:,}"
-    losses = [Loss(**loss) for loss in facts["unknown"] + facts["dropped"]]
-    for index, line in enumerate([str(loss) for loss in losses] or ["no character is unknown or dropped"]):
+    losses = [describe_loss(loss) for loss in facts["unknown"] + facts["dropped"]]
+    for index, line in enumerate(losses or ["no character is unknown or dropped"]):
         yield f"{'' if index else 'lost':{_INDENT}}{line}"
 
 

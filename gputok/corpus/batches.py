@@ -16,19 +16,37 @@ if TYPE_CHECKING:
 class BatchEncoder:
     """A callable for Ray Data's `map_batches`, which replaces the text in `column` with `input_ids`.
 
-    The other columns stay. `options` are those of a tokenizer call. Rows are not padded, and have the
-    narrowest integer type, unless the options say otherwise.
+    The other columns stay. Rows are not padded, and have the narrowest integer type that holds every id,
+    unless the options say otherwise.
+
+    Args:
+        tok: The tokenizer.
+        column: The column of str or bytes to encode.
+        **options: Those of a tokenizer call.
+
+    Raises:
+        ValueError: For an option that changes the number of rows (`packed`, `return_overflowing_tokens`),
+            and, when called, for a batch without `column`.
+
+    Example:
+        >>> from gputok import Tokenizer
+        >>> encode = BatchEncoder(Tokenizer.from_pretrained("dna"))
+        >>> rows = encode({"name": ["a", "b"], "sequence": ["ACGT", "GG"]})
+        >>> rows["name"], rows["input_ids"][1].tolist()
+        (['a', 'b'], [2, 7, 7, 3])
     """
 
     def __init__(self, tok: Tokenizer, column: str = "sequence", **options: Any) -> None:
         import torch
+
+        from gputok.tokenizer import compiled_of
 
         self._tok = tok
         self._column = column
         defaults = {
             "padding": False,
             "return_attention_mask": False,
-            "dtype": getattr(torch, narrowest_type(tok)),
+            "dtype": getattr(torch, narrowest_type(compiled_of(tok).largest_id)),
         }
         self._options: dict[str, Any] = defaults | options | {"return_tensors": "np"}
         for name in ("packed", "return_overflowing_tokens"):

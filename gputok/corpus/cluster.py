@@ -6,11 +6,11 @@ import logging
 import os
 import socket
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any
 
-from gputok.corpus.plan import Shard
+from gputok.corpus.output.plan import Shard
 from gputok.corpus.task import Task, encode_shard
 from gputok.extras import import_extra
 from gputok.io.shards.manifest import Receipt
@@ -59,13 +59,20 @@ def _join_cluster(ray: Any, address: str, settings: dict[str, Any]) -> None:
 def _start_private_cluster(ray: Any, cpus: int | None, settings: dict[str, Any]) -> None:
     from unittest import mock
 
-    with (
-        # Ray reads the variable above on import, which may have been earlier.
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        # With the dashboard and usage reports off, Ray still starts their server, which then asks three
-        # clouds' metadata addresses where it is. No setting stops that, and tasks do not need the server.
-        mock.patch("ray._private.services.start_api_server", return_value=(None, None)),
-    ):
+    with ExitStack() as patches:
+        try:
+            # Ray reads the variable above on import, which may have been earlier.
+            patches.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            # With the dashboard and usage reports off, Ray still starts their server, which then asks three
+            # clouds' metadata addresses where it is. No setting stops that, and tasks do not need the server.
+            patches.enter_context(
+                mock.patch("ray._private.services.start_api_server", return_value=(None, None))
+            )
+        except (AttributeError, ImportError) as error:
+            raise ImportError(
+                f"gputok cannot keep a private cluster of Ray {ray.__version__} on the loopback address, "
+                "so it starts none: use --jobs instead of --ray"
+            ) from error
         ray.init(
             LOCAL,
             num_cpus=cpus,

@@ -12,7 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 import torch
 
-from gputok.corpus.plan import Shard
+from gputok.corpus.output.plan import Shard
 from gputok.corpus.task import Task, encode_shard
 from gputok.io.shards.manifest import Receipt
 

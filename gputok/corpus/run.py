@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gputok.corpus.cluster import run_on_ray
-from gputok.corpus.output import Output
-from gputok.corpus.plan import Shard, absolute, joined_key, part_size, plan_shards, stored_size
+from gputok.corpus.output.destination import Output
+from gputok.corpus.output.plan import Shard, absolute, joined_key, part_size, plan_shards, stored_size
+from gputok.corpus.output.staging import produce
 from gputok.corpus.processes import run_in_processes
-from gputok.corpus.staging import produce
 from gputok.corpus.task import Task, encode_shard
 from gputok.io.shards import FORMATS
 from gputok.io.shards.counts import Counts

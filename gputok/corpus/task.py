@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gputok.corpus.encoder import Encoder
-from gputok.corpus.plan import Shard
-from gputok.corpus.staging import produce
+from gputok.corpus.output.plan import Shard
+from gputok.corpus.output.staging import produce
+from gputok.corpus.rows.encoder import RecordEncoder
 from gputok.io.shards import FORMATS
 from gputok.io.shards.counts import Counts
 from gputok.io.shards.manifest import Receipt
@@ -34,7 +34,7 @@ def encode_shard(task: Task, shard: Shard, advance: Callable[[int], object] | No
         raise FileNotFoundError(f"a worker cannot see {task.work}: put the output on a shared file system")
 
     def write(paths: list[Path]) -> Counts:
-        encoder = Encoder(task.tok, task.options, task.device)
+        encoder = RecordEncoder(task.tok, task.options, task.device)
         batches = encoder.encode_parts(shard.parts, advance)
         FORMATS[task.options.format].write(paths, batches, task.options)
         return encoder.counts

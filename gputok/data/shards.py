@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,7 @@ from torch.utils.data import Dataset
 from gputok.io.arrays import Ids
 from gputok.io.shards.manifest import open_corpus
 from gputok.io.shards.megatron import Index
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.tokenizer import Tokenizer, compiled_of
 
 # A mapped shard holds two file descriptors, and a corpus can have thousands of shards.
 _MAPPED_SHARDS = 128
@@ -73,7 +71,7 @@ class Shards(Dataset[Ids]):
 
     def check_tokenizer(self, tok: Tokenizer) -> None:
         """Raises a `ValueError` unless `tok` gives the ids that these shards were made with."""
-        self._corpus.manifest.check_tokenizer(tok, self._corpus.path)
+        self._corpus.manifest.check_tokenizer(compiled_of(tok).fingerprint, self._corpus.path)
 
     @property
     def _fingerprint(self) -> str:

@@ -16,7 +16,6 @@ from gputok.encoding.batch import Batch
 from gputok.encoding.options import resolve
 from gputok.encoding.outputs import as_numpy, assemble
 from gputok.encoding.planning import plan_layout
-from gputok.io.shards.options import template_ends
 from gputok.kernels.device import STORED, upload
 from gputok.kernels.torch_ops import TorchTokens
 from gputok.tokenizer import Tokenizer, compiled_of
@@ -36,7 +35,7 @@ def stored_template(dataset: Any, tok: Tokenizer) -> Template | None:
     if not isinstance(dataset, Shards):
         return None
     dataset.check_tokenizer(tok)
-    before, after = template_ends(tok, dataset._corpus.manifest.options)
+    before, after = dataset._corpus.manifest.options.row_ends(compiled_of(tok).template_ends)
     single = compiled_of(tok).definition.post_processor.single
     text_type = single.text_types[0]
     return Template(

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import numpy as np
 
 from gputok.data.draws import Integers
 from gputok.io.bed import Regions
 from gputok.io.genome import Genome
 from gputok.io.genome.base import CHUNK
+from gputok.tiling import Edge, count_tiles, locate_tiles
 
-Edge = Literal["drop", "shift", "pad"]
 _LOWER_CASE_BIT = 0x20
 
 
@@ -20,12 +18,7 @@ class Tiling:
 
     def __init__(self, intervals: Regions, length: int, stride: int, edge: Edge) -> None:
         self.intervals, self.length, self.stride, self.edge = intervals, length, stride, edge
-        sizes = intervals.ends - intervals.starts
-        whole = np.maximum((sizes - length) // stride + 1, 0)
-        covered = np.where(whole > 0, (whole - 1) * stride + length, 0)
-        # The next window starts inside the interval, and holds bases that no whole window does.
-        overhangs = (whole * stride < sizes) & (covered < sizes)
-        counts = {"drop": whole, "shift": whole + (overhangs & (whole > 0)), "pad": whole + overhangs}[edge]
+        counts = count_tiles(intervals.ends - intervals.starts, length, stride, edge)
         self._firsts = np.concatenate([[0], np.cumsum(counts)])
         self.count = int(self._firsts[-1])
         # The tiles that are kept come in runs. Each run's first window, and the tiles skipped before it.
@@ -39,8 +32,8 @@ class Tiling:
         )
 
     def _place_tiles(self, tiles: Integers) -> tuple[Integers, Integers]:
-        intervals = self._firsts.searchsorted(tiles, "right") - 1
-        starts = self.intervals.starts[intervals] + (tiles - self._firsts[intervals]) * self.stride
+        intervals, offsets = locate_tiles(self._firsts, tiles, self.stride)
+        starts = self.intervals.starts[intervals] + offsets
         if self.edge == "shift":
             starts = np.minimum(starts, self.intervals.ends[intervals] - self.length)
         return intervals, starts

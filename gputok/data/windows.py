@@ -13,9 +13,10 @@ from gputok import bases
 from gputok.data.arguments import fraction, whole_number
 from gputok.data.dataset import SequenceDataset, spread
 from gputok.data.draws import Draws, Integers, current_draws
-from gputok.data.tiling import Edge, Tiling
+from gputok.data.tiling import Tiling
 from gputok.io.bed import Regions, read_bed
 from gputok.io.genome import open_genome
+from gputok.tiling import Edge
 
 
 class Interval(NamedTuple):

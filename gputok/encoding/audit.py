@@ -1,10 +1,9 @@
-"""Which characters of a text become unknown or are dropped, and what would fix that."""
+"""Which characters of a text become unknown or are dropped."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,27 +12,38 @@ from gputok.compiler import unicode
 from gputok.compiler.unicode import Bools
 from gputok.definition.patterns import SPACE
 from gputok.definition.types import Definition
+from gputok.encoding.fixes import Fixes
 from gputok.encoding.host import FlatTokens, Host
 from gputok.kernels import tables as t
 from gputok.kernels.native.backend import NativeTokens
 from gputok.kernels.tables import Int64s, Tables
+from gputok.losses import Losses
 
 FAULTS = t.UNKNOWN | t.LOST
 # Texts are examined together up to this many bytes, which bounds the memory and the calls.
 _GROUP_BYTES = 2**18
-# Room for the longest token, in which the end of a piece may have spoiled the answer.
+# Room for the longest token, in which the end of a segment may have spoiled the answer.
 _LOOKAHEAD_BYTES = 2**14
-_SAME_BASE = {"U": "T", "T": "U", "u": "t", "t": "u"}
 
 
 @dataclass
-class Audit:
-    """Whitespace is never counted. A byte that is not valid UTF-8 is spelled as `surrogateescape` does."""
+class Audit(Losses[tuple[int, int]]):
+    """The characters that a tokenizer would lose of some texts. `Tokenizer.audit` gives it.
 
-    unknown: Counter[str] = field(default_factory=Counter)
-    dropped: Counter[str] = field(default_factory=Counter)
-    # The row and position at which each of them first occurs.
-    first: dict[str, tuple[int, int]] = field(default_factory=dict)
+    Whitespace is never counted. A byte that is not valid UTF-8 is spelled as `surrogateescape` does.
+
+    Attributes:
+        unknown: A `Counter` of the characters that become the unknown token.
+        dropped: A `Counter` of the characters that become no token at all.
+        first: The row and position at which each of them first occurs, from 0. Positions count the
+            characters of a str, and the bytes of anything else.
+
+    Example:
+        >>> from gputok import Tokenizer
+        >>> audit = Tokenizer.from_pretrained("dna").audit(["ACGT", "AC?T?"])
+        >>> audit.unknown, audit.dropped, audit.first
+        (Counter({'?': 2}), Counter(), {'?': (1, 2)})
+    """
 
 
 class Faults(NamedTuple):
@@ -53,7 +63,7 @@ def _spanned(size: int, spans: Int64s) -> Bools:
     return covered[:size]
 
 
-def _place_to_resume(piece: bytes, tokens: FlatTokens) -> int:
+def _place_to_resume(segment: bytes, tokens: FlatTokens) -> int:
     """Where a word starts, or else a token, or else a character."""
     assert tokens.offsets is not None
     spans = tokens.offsets.numpy()
@@ -62,12 +72,15 @@ def _place_to_resume(piece: bytes, tokens: FlatTokens) -> int:
     for places in (starts[is_near & (starts > spans[:-1, 1])], starts[is_near]):
         if len(places):
             return int(places[-1])
-    return next((at for at in range(_GROUP_BYTES, _GROUP_BYTES + 3) if piece[at] >> 6 != 2), _GROUP_BYTES + 3)
+    return next(
+        (at for at in range(_GROUP_BYTES, _GROUP_BYTES + 3) if segment[at] >> 6 != 2), _GROUP_BYTES + 3
+    )
 
 
 class Auditor:
     def __init__(self, definition: Definition, tables: Tables, host: Host) -> None:
-        self._definition, self._tables, self._host = definition, tables, host
+        self._tables, self._host = tables, host
+        self.fixes = Fixes(definition, tables)
         self._unk_id = tables.model.unk_id
         spellings = (token for token, id in definition.vocab.items() if id == tables.model.unk_id)
         self._unk_spelling = next(spellings, "").encode()
@@ -80,7 +93,7 @@ class Auditor:
             texts = tuple(tokens.core.text_bytes(row) for row in group.tolist())
             # Only the first of a group can be this long.
             if len(texts[0]) > 2 * _GROUP_BYTES:
-                yield from self._examine_in_pieces(group[:1], texts[0])
+                yield from self._examine_in_segments(group[:1], texts[0])
                 group, texts = group[1:], texts[1:]
             if texts:
                 yield self._examine(group, texts, self._host.flat_tokens(texts, offsets=True))
@@ -98,17 +111,20 @@ class Auditor:
                 audit.first.setdefault(chr(point), (row, int(positions[at])))
         return audit
 
-    def _examine_in_pieces(self, row: Int64s, text: bytes) -> Iterator[Faults]:
+    def _examine_in_segments(self, row: Int64s, text: bytes) -> Iterator[Faults]:
         """Examining takes over a hundred bytes for each byte, which a whole chromosome cannot have."""
         begin = characters = 0
-        while piece := text[begin : begin + _GROUP_BYTES + _LOOKAHEAD_BYTES]:
-            tokens = self._host.flat_tokens((piece,), offsets=True)
-            size = len(piece) if begin + len(piece) == len(text) else _place_to_resume(piece, tokens)
-            found = self._examine(row, (piece,), tokens)
+        while segment := text[begin : begin + _GROUP_BYTES + _LOOKAHEAD_BYTES]:
+            tokens = self._host.flat_tokens((segment,), offsets=True)
+            size = len(segment) if begin + len(segment) == len(text) else _place_to_resume(segment, tokens)
+            found = self._examine(row, (segment,), tokens)
             kept = found.byte_positions < size
             positions = found.byte_positions[kept] + begin, found.character_positions[kept] + characters
             yield Faults(found.rows[kept], *positions, found.points[kept], found.is_dropped[kept])
-            begin, characters = begin + size, characters + len(piece[:size].decode(errors="surrogateescape"))
+            begin, characters = (
+                begin + size,
+                characters + len(segment[:size].decode(errors="surrogateescape")),
+            )
 
     def _examine(self, rows: Int64s, texts: tuple[bytes, ...], tokens: FlatTokens) -> Faults:
         counts, ids, offsets = tokens
@@ -166,34 +182,3 @@ class Auditor:
         if self._tables.model.kind != t.BPE:
             return np.ones(len(ids), bool)
         return ~np.isin(ids, self._tables.model.merged_ids)
-
-    def advice(self, character: str) -> str:
-        """The setting that would fix a character, or nothing."""
-        return self._mapping_advice(character) or self._splitting_advice(character)
-
-    def _splitting_advice(self, character: str) -> str:
-        """A vocabulary of letters or k-mers that expects spaces makes one unknown word of a raw sequence."""
-        if self._tables.model.kind != t.WORD_PIECE or self._tables.split.frame_size:
-            return ""
-        vocab = self._definition.model.vocab
-        words = [token.lower() for token in vocab if token.isalpha()]
-        for size, count in Counter(map(len, words)).most_common(1):
-            if 2 * count > len(vocab) and any(character.lower() in word for word in words):
-                overlap = " (with split_stride=1 if the model's k-mers overlap)" * (size > 1)
-                return f"split_every={size}{overlap}"
-        return ""
-
-    def _mapping_advice(self, character: str) -> str:
-        def is_known(letter: str) -> bool:
-            return not self._tables.scan.byte_entries[ord(letter)] & (FAULTS | t.SILENT)
-
-        if not (character.isascii() and character.isalpha()) or is_known(character):
-            return ""
-        if is_known(character.swapcase()):
-            letters = [letter for letter in map(chr, range(128)) if letter.isalpha() and is_known(letter)]
-            if len({letter.isupper() for letter in letters}) == 1:
-                return f'case="{"upper" if character.islower() else "lower"}"'
-            return f'translate={{"{character}": "{character.swapcase()}"}}'
-        candidates = (_SAME_BASE.get(character, "N"), "N", "X")
-        known = next((c for letter in candidates for c in (letter, letter.swapcase()) if is_known(c)), None)
-        return f'translate={{"{character}": "{known}"}}' if known else ""

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from gputok.compiler.compile import compile_definition
 from gputok.definition.parse import parse_definition
+from gputok.definition.types import ReplaceRun, ReplaceText, SplitText
 from gputok.encoding.audit import FAULTS, Audit
 from gputok.encoding.decoding import Detokenizer
 from gputok.encoding.encoder import Encoder
@@ -66,6 +67,30 @@ class CompiledTokenizer:
             and not tables.scan.shortest_run
             and not (tables.scan.byte_entries[:128] & t.HOST_RULE).any()
         )
+
+    @property
+    def loses_without_context(self) -> bool:
+        """Whether a character is kept, unknown or dropped wherever it stands, added tokens aside."""
+        definition, model = self.definition, self.definition.model
+        steps = (*definition.normalizer, *definition.pre_tokenizer.splits)
+        is_plain_bpe = model.kind == "BPE" and not model.ignore_merges and not model.continuation_prefix
+        return (
+            (self.is_per_character or is_plain_bpe)
+            and definition.pre_tokenizer.frames is None
+            and not any(isinstance(step, ReplaceRun | ReplaceText | SplitText) for step in steps)
+        )
+
+    @property
+    def largest_id(self) -> int:
+        """Of a single text. Its template may name an id that the vocabulary lacks."""
+        before, after = self.template_ends
+        return max([self.definition.largest_id, *before, *after])
+
+    @property
+    def template_ends(self) -> tuple[list[int], list[int]]:
+        """The ids that the template puts before and after a single text."""
+        template = self.definition.post_processor.single
+        return [id for id, _ in template.before], [id for id, _ in template.between + template.after]
 
     def describe_backend(self, device: torch.device | str = "cpu") -> str:
         name = self.encoder.backend_for(resolve_device(device))

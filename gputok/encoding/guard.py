@@ -59,8 +59,8 @@ class Guard:
                     divmod(number, len(texts) // 2) if is_pair else (0, rows[number] if rows else number)
                 )
                 fate = "is dropped" if faults.is_dropped[at] else "becomes the unknown token"
-                fix = self._auditor.advice(chr(point))
-                remedy = f"load the tokenizer with {fix} to keep it, and " if fix else ""
+                fix = self._auditor.fixes.for_character(chr(point))
+                remedy = f"load the tokenizer with {fix.describe()} to keep it, and " if fix else ""
                 message = (
                     f"{_shown(point)} at row {row}{' of text_pair' * side}, position {position} {fate}; "
                     f"{remedy}audit(texts) counts all such characters"

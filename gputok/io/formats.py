@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Literal
 
+from gputok.io.fasta_syntax import CONTENT_LINE, HEADER
+
 Format = Literal["fasta", "fastq", "lines"]
 
 _ACCEPTED = "gputok reads FASTA, FASTQ or one sequence a line"
@@ -46,7 +48,6 @@ _FOREIGN: dict[Format, list[tuple[bytes, str, str]]] = {
         (rb'\A"?(?:[Ss]eq|[Ss]equences?|[Tt]ext)"?[ \t]*$', "a table's column", "remove its heading"),
     ],
 }
-_FIRST_CONTENT = re.compile(rb"^[\0-\t\v- ]*([^\0- ;])", re.MULTILINE)
 
 
 def describe_binary(head: bytes) -> str:
@@ -58,12 +59,12 @@ def describe_binary(head: bytes) -> str:
 
 def find_content(lines: bytearray) -> int | None:
     """Where the first line that is neither blank nor a comment has its first character."""
-    found = _FIRST_CONTENT.search(lines)
+    found = CONTENT_LINE.search(lines)
     return found.start(1) if found else None
 
 
 def format_of(head: bytes) -> Format:
-    return "fasta" if head.startswith(b">") else "fastq" if head.startswith(b"@") else "lines"
+    return "fasta" if head.startswith(HEADER) else "fastq" if head.startswith(b"@") else "lines"
 
 
 def describe_foreign(head: bytes) -> tuple[int, str] | None:

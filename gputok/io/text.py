@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from gputok.io.fasta_syntax import SEQUENCE_LINE
 from gputok.io.formats import describe_binary
 
 AnyPath = str | os.PathLike[str]
@@ -20,7 +21,6 @@ CHUNK_BYTES = 1 << 19
 
 _BGZIP_BLOCK = re.compile(rb"\x1f\x8b\x08\x04.{6}\x06\0BC\x02\0(..)", re.DOTALL)
 _BGZIP_END_BYTES = 28
-_SEQUENCE_LINE = re.compile(rb"[\0- ]*[^\0- >;@#]")
 
 
 def label_of(path: AnyPath) -> str:
@@ -55,7 +55,7 @@ def _check_bgzip_end(stored: BinaryIO, path: AnyPath) -> None:
             raise ValueError(f"{label_of(path)}: the file is truncated: bgzip's end-of-file block is missing")
 
 
-class Text:
+class LineReader:
     """The lines of `content`, or of the bytes from `start` to `stop` of a plain file."""
 
     def __init__(self, content: BinaryIO, path: AnyPath, start: int = 0, stop: int | None = None) -> None:
@@ -71,18 +71,18 @@ class Text:
             content.seek(start)
 
     def read_lines(self, fold: bool = False) -> bytearray:
-        """The next chunk, or nothing at the end. With `fold`, a very long FASTA line comes in pieces."""
+        """The next chunk, or nothing at the end. With `fold`, a very long FASTA line is cut into several."""
         self.line -= self._folded
         self._folded = False
         chunk, self._pending = self._pending, bytearray()
-        while piece := self._read_piece(chunk):
-            chunk += piece
-            if (cut := chunk.rfind(b"\n", len(chunk) - len(piece)) + 1) > 0:
+        while data := self._read_checked(chunk):
+            chunk += data
+            if (cut := chunk.rfind(b"\n", len(chunk) - len(data)) + 1) > 0:
                 self._pending = chunk[cut:]
                 del chunk[cut:]
                 return chunk
-            # The next piece starts with a letter, so that it cannot look like a header.
-            if fold and piece[-1:].isalpha() and _SEQUENCE_LINE.match(chunk, chunk.rfind(b"\n") + 1):
+            # The next chunk starts with a letter, so that it cannot look like a header.
+            if fold and data[-1:].isalpha() and SEQUENCE_LINE.match(chunk, chunk.rfind(b"\n") + 1):
                 self._pending, self._folded = chunk[-1:], True
                 chunk[-1:] = b"\n"
                 return chunk
@@ -102,39 +102,39 @@ class Text:
         if not self._start:
             return 0
         with Path(self._path).open("rb") as file:
-            before = Text(file, self._path, stop=self._start)
+            before = LineReader(file, self._path, stop=self._start)
             return sum(chunk.count(b"\n") for chunk in iter(before._read_normalized, b""))
 
-    def _read_piece(self, chunk: bytearray) -> bytes:
+    def _read_checked(self, chunk: bytearray) -> bytes:
         try:
-            piece = self._read_normalized()
+            data = self._read_normalized()
         except _read_errors() as error:
             fault = "is truncated" if isinstance(error, EOFError) else "is damaged or unreadable"
             line = self.line + chunk.count(b"\n")
             raise self.error(line, f"the file {fault} at or after this line ({error})") from error
-        if (zero := piece.find(0)) >= 0:
-            line = self.line + chunk.count(b"\n") + piece.count(b"\n", 0, zero)
-            raise self.error(line, describe_binary(piece))
-        return piece
+        if (zero := data.find(0)) >= 0:
+            line = self.line + chunk.count(b"\n") + data.count(b"\n", 0, zero)
+            raise self.error(line, describe_binary(data))
+        return data
 
     def _read_normalized(self) -> bytes:
-        while piece := self._read(CHUNK_BYTES):
+        while data := self._read(CHUNK_BYTES):
             # Neither CRLF nor a byte-order mark may be cut in two.
-            while piece.endswith((b"\r", BOM_UTF8[:1], BOM_UTF8[:2])) and (more := self._read(1)):
-                piece += more
-            if b"\r" in piece:
-                piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            while data.endswith((b"\r", BOM_UTF8[:1], BOM_UTF8[:2])) and (more := self._read(1)):
+                data += more
+            if b"\r" in data:
+                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             # Files joined with `cat` have a mark at each seam.
-            if BOM_UTF8[0] in piece:
-                piece = piece.replace(BOM_UTF8, b"")
-            if piece:
+            if BOM_UTF8[0] in data:
+                data = data.replace(BOM_UTF8, b"")
+            if data:
                 break
-        return piece
+        return data
 
     def _read(self, size: int) -> bytes:
-        piece = self._content.read(min(size, self._left))
-        self._left -= len(piece)
-        return piece
+        data = self._content.read(min(size, self._left))
+        self._left -= len(data)
+        return data
 
 
 def _read_errors() -> tuple[type[Exception], ...]:
@@ -154,7 +154,7 @@ def _read_errors() -> tuple[type[Exception], ...]:
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """The lines of a text file, however it was saved or compressed."""
     with open_decompressed(path) as (content, _):
-        text = Text(content, path)
+        text = LineReader(content, path)
         while chunk := text.read_lines():
             lines = bytes(chunk).splitlines()
             yield from enumerate(lines, text.line)

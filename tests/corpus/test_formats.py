@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 from corpus.kit import contents, dna_ids, fasta, json_lines, letters_tokenizer, run, write_fasta
 
-from gputok.corpus import encoder
+from gputok.corpus.rows import encoder
 from gputok.io.shards import megatron, parquet, rows
 
 

@@ -30,13 +30,13 @@ class Bgzf:
         self._latest = (-1, b"")
 
     def read(self, start: int, end: int) -> bytes:
-        pieces = []
+        slices = []
         while start < min(end, self.size):
             block = bisect_right(self._offsets, start) - 1
             base = self._offsets[block]
-            pieces.append(self._inflate(block)[start - base : end - base])
+            slices.append(self._inflate(block)[start - base : end - base])
             start = self._offsets[block + 1]
-        return b"".join(pieces)
+        return b"".join(slices)
 
     def find(self, byte: bytes, start: int) -> int:
         while start < self.size:

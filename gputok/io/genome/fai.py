@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputok.io.fasta_syntax import HEADER, MARKS, contig_name, kind_of_line
 from gputok.io.genome.base import CHUNK, name_text
 from gputok.io.mapped import Content
 
@@ -19,7 +20,6 @@ from gputok.io.mapped import Content
 _LONGEST_GAP = 1 << 24
 _NUMBER = re.compile(rb"[0-9]{1,18}")
 _SPACE = ord(" ")
-_NOT_SEQUENCE = b";#@"
 
 
 class Entry(NamedTuple):
@@ -44,10 +44,6 @@ class StaleIndexError(ValueError):
 
 def fai_path(fasta: Path) -> Path:
     return Path(f"{fasta}.fai")
-
-
-def header_name(header: bytes) -> bytes:
-    return b"".join(header[1:].split(maxsplit=1)[:1])
 
 
 def stale_index(fasta: Path, line: int, fault: str) -> StaleIndexError:
@@ -87,14 +83,14 @@ def _headers_between(content: Content, start: int, end: int) -> list[bytes] | No
     """The header lines in a stretch of the file, or None if there is sequence in it."""
     if not 0 <= end - start <= _LONGEST_GAP:
         return None
-    lines = (line.strip() for line in content.read(start, end).removeprefix(codecs.BOM_UTF8).split(b"\n"))
-    headers = [line for line in lines if line and not line.startswith(b";")]
-    return headers if all(line.startswith(b">") for line in headers) else None
+    lines = content.read(start, end).removeprefix(codecs.BOM_UTF8).split(b"\n")
+    headers = [line for line in lines if kind_of_line(line) not in ("blank", "comment")]
+    return headers if all(kind_of_line(line) == "header" for line in headers) else None
 
 
 def _follows_header(content: Content, previous_end: int, entry: Entry) -> bool:
     headers = _headers_between(content, previous_end, entry.offset)
-    if not headers or header_name(headers[-1]) != entry.name:
+    if not headers or contig_name(headers[-1]) != entry.name:
         return False
     return entry.length == 0 or content.read(entry.offset - 1, entry.offset) == b"\n"
 
@@ -114,17 +110,17 @@ def _has_shape(content: Content, entry: Entry) -> bool:
 
 def build_index(content: Content) -> list[Entry] | None:
     """Scans the file. None if it is not FASTA in even lines of nothing but bases, as a .fai needs."""
-    header = content.find(b">", 0)
+    header = content.find(HEADER, 0)
     if _headers_between(content, 0, header) is None or not _starts_line(content, header):
         return None
     entries = []
     while header < content.size:
         offset = min(content.find(b"\n", header) + 1, content.size)
         header_line = content.read(header, offset)
-        header = content.find(b">", offset)
+        header = content.find(HEADER, offset)
         if b"\r" in header_line.rstrip() or not _starts_line(content, header):
             return None
-        entry = _measure(content, header_name(header_line), offset, header)
+        entry = _measure(content, contig_name(header_line), offset, header)
         if entry is None:
             return None
         entries.append(entry)
@@ -156,7 +152,7 @@ def _measure(content: Content, name: bytes, offset: int, end: int) -> Entry | No
             if found.count(byte) != len(found):
                 return None
             blanks += len(found)
-        if any(mark in chunk for mark in _NOT_SEQUENCE):
+        if any(mark in chunk for mark in MARKS):
             return None
         # As signed numbers, the bytes beyond ASCII count as blanks too.
         if np.count_nonzero(np.frombuffer(chunk, dtype=np.int8) <= _SPACE) != blanks:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from gputok.io.fasta_syntax import BLANKS, COMMENT, HEADER, contig_name, kind_of_line, without_blanks
 from gputok.io.genome import fai
 from gputok.io.genome.base import Genome, name_text
 from gputok.io.genome.bgzf import Bgzf, starts_block
 from gputok.io.mapped import Content, MappedFile
-from gputok.io.sequences.block import BLANKS, NO_BREAK_SPACE
 from gputok.io.sequences.spool import Spool
 from gputok.io.text import numbered_lines
 
@@ -56,7 +56,7 @@ class IndexedFasta(Genome):
         bases = raw.replace(b"\n", b"") if line_bytes == line_bases + 1 else raw.translate(None, BLANKS)
         # Opening checks only the ends of each contig. An edit between them shows here.
         line_ends = raw[line_bytes - 1 - first_column :: line_bytes] if last_line > first_line else b""
-        if len(bases) != end - start or line_ends.strip(b"\n") or b">" in bases or b";" in bases:
+        if len(bases) != end - start or line_ends.strip(b"\n") or HEADER in bases or COMMENT in bases:
             raise fai.stale_index(
                 self.path, contig + 1, f"{self.name(contig)!r} has other lines than it says"
             )
@@ -94,11 +94,11 @@ def _check_lines(path: Path) -> list[bytes]:
     header_lines: dict[bytes, int] = {}
     width, previous_line, previous_width = 0, 0, 0
     for number, line in numbered_lines(path):
-        letters = line.translate(None, BLANKS).replace(NO_BREAK_SPACE, b"")
-        if not letters or letters.startswith(b";"):
+        kind, letters = kind_of_line(line), without_blanks(line)
+        if kind in ("blank", "comment"):
             continue
-        if letters.startswith(b">"):
-            name = fai.header_name(line.strip())
+        if kind == "header":
+            name = contig_name(line)
             if header_lines.setdefault(name, number) != number:
                 raise ValueError(
                     f"{path}, line {number}: duplicate contig name {name_text(name)!r}, first used on line "

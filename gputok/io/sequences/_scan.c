@@ -1,5 +1,5 @@
 /* The byte loops of the file readers. They find lines and records; Python says what is wrong with a file.
- * _scan.pyi describes the functions. A blank is any byte up to the space. */
+ * _scan.pyi describes the functions. ../fasta_syntax.py states the rules that they follow. */
 #include <Python.h>
 
 #include <stdbool.h>

@@ -9,13 +9,9 @@ import numpy as np
 
 from gputok.io.arrays import Bytes, Integers
 
-BLANKS = bytes(range(ord(" ") + 1))
-# Sequences copied from a web page have these.
-NO_BREAK_SPACE = "\xa0".encode()
-
 
 @dataclass(frozen=True)
-class Block:
+class RecordBlock:
     """Record i is `data[starts[i] : starts[i] + lengths[i]]`. Other bytes may lie between records."""
 
     data: Bytes
@@ -43,8 +39,3 @@ def as_table(buffer: bytearray, columns: int) -> Integers:
 
 def number_names(first: int, count: int) -> list[str]:
     return list(map(str, range(first, first + count)))
-
-
-def header_name(line: bytes | bytearray) -> str:
-    """A header line without its `>` or `@`. A byte that is not UTF-8 stays visible, as `\\xe9`."""
-    return line.lstrip(BLANKS)[1:].strip().decode(errors="backslashreplace")

@@ -9,20 +9,17 @@ from functools import partial
 import numpy as np
 
 from gputok.io.arrays import Integers
+from gputok.io.fasta_syntax import HEADER, HEADER_LINE, NO_BREAK_SPACE, STRAY_LINES, record_name
 from gputok.io.sequences._scan import squeeze_fasta
-from gputok.io.sequences.block import NO_BREAK_SPACE, Block, as_array, as_table, header_name
-from gputok.io.text import Text
+from gputok.io.sequences.block import RecordBlock, as_array, as_table
+from gputok.io.text import LineReader
 
 # `<+>` and `<mask>` are tokens. A `>` with no `<` this close before it is a header that lost its line break.
 _LONGEST_TAG = 64
-_HEADER_OR_NO_BREAK_SPACE = re.compile(rb"^([\0-\t\v- ]*>.*)|" + NO_BREAK_SPACE, re.MULTILINE)
-_NOT_SEQUENCE = {
-    ord("@"): "a FASTQ header in a FASTA file: give each format a file of its own",
-    ord("#"): "a line that starts with '#' inside a record: start comments with ';'",
-}
+_HEADER_OR_NO_BREAK_SPACE = re.compile(HEADER_LINE.pattern + b"|" + NO_BREAK_SPACE, re.MULTILINE)
 
 
-def parse_fasta(text: Text) -> Iterator[Block]:
+def parse_fasta(text: LineReader) -> Iterator[RecordBlock]:
     # The record that the last chunk left open. It grows in place, so a chromosome is held only once.
     name: str | None = None
     sequence = bytearray()
@@ -32,7 +29,7 @@ def parse_fasta(text: Text) -> Iterator[Block]:
         table = bytearray()
         lines = squeeze_fasta(chunk, sequence, table)
         marked = as_table(table, 5)
-        is_header = as_array(chunk)[marked[:, 1]] == ord(">")
+        is_header = as_array(chunk)[marked[:, 1]] == ord(HEADER)
         if not is_header.all():
             _check_marked_lines(text, chunk, sequence, marked)
         text.line += lines
@@ -43,26 +40,26 @@ def parse_fasta(text: Text) -> Iterator[Block]:
         bounds = starts.copy() if name is None else np.concatenate([[0], starts])
         if len(bounds) > 1:
             names = partial(_names, name, chunk, name_starts[:-1], name_ends[:-1])
-            yield Block(as_array(sequence), bounds[:-1], np.diff(bounds), names)
-        name = header_name(chunk[name_starts[-1] : name_ends[-1]])
+            yield RecordBlock(as_array(sequence), bounds[:-1], np.diff(bounds), names)
+        name = record_name(chunk[name_starts[-1] : name_ends[-1]])
         sequence = sequence[starts[-1] :]
     if name is not None:
-        yield Block(as_array(sequence), np.array([0]), np.array([len(sequence)]), [name].copy)
+        yield RecordBlock(as_array(sequence), np.array([0]), np.array([len(sequence)]), [name].copy)
 
 
 def _names(carried: str | None, chunk: bytearray, starts: Integers, ends: Integers) -> list[str]:
     spans = zip(starts.tolist(), ends.tolist(), strict=True)
-    return ([] if carried is None else [carried]) + [header_name(chunk[start:end]) for start, end in spans]
+    return ([] if carried is None else [carried]) + [record_name(chunk[start:end]) for start, end in spans]
 
 
-def _check_marked_lines(text: Text, chunk: bytearray, sequence: bytearray, marked: Integers) -> None:
+def _check_marked_lines(text: LineReader, chunk: bytearray, sequence: bytearray, marked: Integers) -> None:
     """Refuses text that would otherwise become part of the record above it."""
     record = 0
     for line, first, _, start, end in marked.tolist():
-        if chunk[first] == ord(">"):
+        if chunk[first] == ord(HEADER):
             record = start
-        elif chunk[first] in _NOT_SEQUENCE:
-            raise text.error(text.line + line, _NOT_SEQUENCE[chunk[first]])
+        elif cause := STRAY_LINES.get(bytes(chunk[first : first + 1])):
+            raise text.error(text.line + line, cause)
         while (mark := sequence.find(b">", start, end)) >= 0:
             reach = max(mark - _LONGEST_TAG, record)
             if sequence.rfind(b"<", reach, mark) <= sequence.rfind(b">", reach, mark):

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gputok.io.fasta_syntax import BLANKS, COMMENT, record_name
 from gputok.io.sequences._scan import take_tidy_fastq
-from gputok.io.sequences.block import BLANKS, Block, as_array, header_name
-from gputok.io.text import Text
+from gputok.io.sequences.block import RecordBlock, as_array
+from gputok.io.text import LineReader
 
 # Letters are two fifths of a file, and each block has a fixed cost: a block a chunk was 15% slower.
 _BLOCK_BYTES = 1 << 21
@@ -33,14 +34,14 @@ class _Records:
         self.lengths += len(sequence).to_bytes(8, sys.byteorder)
 
     def names(self) -> list[str]:
-        return list(map(header_name, bytes(self.headers).splitlines()))
+        return list(map(record_name, bytes(self.headers).splitlines()))
 
-    def to_block(self) -> Block:
+    def to_block(self) -> RecordBlock:
         lengths = np.frombuffer(self.lengths, np.int64)
-        return Block(as_array(self.sequences), lengths.cumsum() - lengths, lengths, self.names)
+        return RecordBlock(as_array(self.sequences), lengths.cumsum() - lengths, lengths, self.names)
 
 
-def parse_fastq(text: Text) -> Iterator[Block]:
+def parse_fastq(text: LineReader) -> Iterator[RecordBlock]:
     careful, records = _LineParser(text), _Records()
     while chunk := text.read_lines():
         if not (careful.is_between_records and _take_tidy(text, chunk, records)):
@@ -53,7 +54,7 @@ def parse_fastq(text: Text) -> Iterator[Block]:
         yield records.to_block()
 
 
-def _take_tidy(text: Text, chunk: bytearray, records: _Records) -> bool:
+def _take_tidy(text: LineReader, chunk: bytearray, records: _Records) -> bool:
     """If tidy records open the chunk, takes them and gives the rest back to `text`."""
     before = len(records)
     if end := take_tidy_fastq(chunk, records.headers, records.sequences, records.lengths):
@@ -65,7 +66,7 @@ def _take_tidy(text: Text, chunk: bytearray, records: _Records) -> bool:
 class _LineParser:
     """Takes wrapped records, blank lines and comments too, and says what is wrong with a broken record."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: LineReader) -> None:
         self._text = text
         # Empty between records.
         self._header = bytearray()
@@ -82,7 +83,7 @@ class _LineParser:
 
     @property
     def _name(self) -> str:
-        return header_name(self._header)
+        return record_name(self._header)
 
     def parse(self, chunk: bytearray, records: _Records) -> None:
         for line in chunk.splitlines():
@@ -105,7 +106,7 @@ class _LineParser:
         # Any printable character can start a line of qualities, so only their number says where they end.
         if self._quality_widths is not None:
             self._take_qualities(self._quality_widths, len(letters))
-        elif letters.startswith(b";"):
+        elif letters.startswith(COMMENT):
             return
         elif not self._header:
             if not letters.startswith(b"@"):

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from gputok.io.sequences._scan import trim_lines
-from gputok.io.sequences.block import Block, as_array, as_table, number_names
-from gputok.io.text import Text
+from gputok.io.sequences.block import RecordBlock, as_array, as_table, number_names
+from gputok.io.text import LineReader
 
 
-def parse_lines(text: Text, first_number: int = 1) -> Iterator[Block]:
+def parse_lines(text: LineReader, first_number: int = 1) -> Iterator[RecordBlock]:
     while chunk := text.read_lines():
         table = bytearray()
         count = trim_lines(chunk, table)
@@ -26,6 +26,8 @@ def parse_lines(text: Text, first_number: int = 1) -> Iterator[Block]:
             )
         text.line += count
         if len(lines):
-            yield Block(data, starts.copy(), ends - starts, partial(number_names, first_number, len(lines)))
+            yield RecordBlock(
+                data, starts.copy(), ends - starts, partial(number_names, first_number, len(lines))
+            )
         first_number += len(lines)
         del chunk, data  # A chromosome must go before the next is read.

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gputok.io.formats import Format, describe_foreign, find_content, format_of
-from gputok.io.sequences.block import Block
+from gputok.io.sequences.block import RecordBlock
 from gputok.io.sequences.fasta import parse_fasta
 from gputok.io.sequences.fastq import parse_fastq
 from gputok.io.sequences.lines import parse_lines
-from gputok.io.text import AnyPath, Text, open_decompressed
+from gputok.io.text import AnyPath, LineReader, open_decompressed
 
 _HEAD_BYTES = 1 << 16
 
@@ -31,19 +31,33 @@ class Part:
 def read_sequences(path: AnyPath) -> Iterator[tuple[str, bytes]]:
     """Yields the name and the sequence of each record in a FASTA, FASTQ or one-sequence-a-line file.
 
-    The file may be in gzip, bgzip, bzip2, xz or zstd, and "-" is standard input. A name is the whole header
-    line after its `>` or `@`; in a file without headers, it is the record's number, from 1. A file that
-    cannot be read with certainty raises a `ValueError` with its name, the line and the cause.
+    Args:
+        path: The file, plain or in gzip, bgzip, bzip2, xz or zstd. "-" is standard input.
+
+    Yields:
+        A str and bytes. The name is the whole header line after its `>` or `@`; in a file without headers,
+        it is the record's number, from 1.
+
+    Raises:
+        ValueError: If the file cannot be read with certainty. It gives the file, the line and the cause.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("genes.fa").write_text(">lacZ E. coli\\nATGACC\\nATG\\n")
+        >>> list(read_sequences("genes.fa"))
+        [('lacZ E. coli', b'ATGACCATG')]
     """
     for block in read_blocks(path):
         yield from zip(block.names(), block.sequences(), strict=True)
 
 
-def read_blocks(source: AnyPath | Part, advance: Callable[[int], object] | None = None) -> Iterator[Block]:
+def read_blocks(
+    source: AnyPath | Part, advance: Callable[[int], object] | None = None
+) -> Iterator[RecordBlock]:
     """Yields whole records, a megabyte or so at a time. `advance` hears of stored bytes as they are read."""
     part = source if isinstance(source, Part) else Part(os.fspath(source))
     with open_decompressed(part.path) as (content, stored):
-        text = Text(content, part.path, part.start, part.stop)
+        text = LineReader(content, part.path, part.start, part.stop)
         found = part.format or detect_format(text)
         if found == "lines":
             blocks = parse_lines(text, part.first_number)
@@ -60,7 +74,7 @@ def read_blocks(source: AnyPath | Part, advance: Callable[[int], object] | None 
             del block  # A chromosome must go before the next is read.
 
 
-def detect_format(text: Text) -> Format:
+def detect_format(text: LineReader) -> Format:
     """Judges by the first line that is neither blank nor a comment, and leaves that line unread."""
     has_comments = False
     while chunk := text.read_lines():

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from gputok.io.formats import Format
 from gputok.io.sequences.reading import Part, detect_format, read_blocks
-from gputok.io.text import Text, open_decompressed
+from gputok.io.text import LineReader, open_decompressed
 
 _SEARCH_BYTES = 1 << 20
 # Each matches at the line break before a record. A line of qualities can start with `@` too, so FASTQ needs
@@ -31,7 +31,7 @@ def split_file(path: str, part_bytes: int) -> list[Part]:
     with open_decompressed(path) as (content, stored):
         if content is not stored:
             return [Part(path)]
-        found = detect_format(Text(content, path))
+        found = detect_format(LineReader(content, path))
         cuts = [0]
         while (cut := _next_record(stored, cuts[-1] + part_bytes, found)) is not None and cut < size:
             cuts.append(cut)
@@ -49,8 +49,8 @@ def split_file(path: str, part_bytes: int) -> list[Part]:
 def _next_record(file: BinaryIO, offset: int, found: Format) -> int | None:
     file.seek(offset - 1)
     window = b""
-    while piece := file.read(_SEARCH_BYTES):
-        window = window[-_SEARCH_BYTES:] + piece
+    while data := file.read(_SEARCH_BYTES):
+        window = window[-_SEARCH_BYTES:] + data
         if match := _BEFORE_RECORD[found].search(window):
             return file.tell() - len(window) + match.start() + 1
     return None

@@ -15,7 +15,7 @@ import numpy as np
 
 from gputok.io.arrays import Integers
 from gputok.io.mapped import map_file
-from gputok.io.sequences import Block, read_blocks
+from gputok.io.sequences import RecordBlock, read_blocks
 
 
 class Spool:
@@ -61,7 +61,7 @@ class Spool:
         self._adopt(os.dup(again._descriptor))
 
 
-def _append(file: BinaryIO, block: Block) -> None:
+def _append(file: BinaryIO, block: RecordBlock) -> None:
     view = block.data.data
     spans = zip(block.starts.tolist(), (block.starts + block.lengths).tolist(), strict=True)
     try:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypedDict
+
+from gputok.losses import Losses, add_losses
 
 
 class Location(TypedDict):
@@ -16,21 +18,16 @@ class Location(TypedDict):
 
 
 @dataclass
-class Counts:
+class Counts(Losses[Location]):
     records: int = 0
     characters: int = 0
     rows: int = 0
     tokens: int = 0
-    unknown: Counter[str] = field(default_factory=Counter)
-    dropped: Counter[str] = field(default_factory=Counter)
-    # Where each unknown or dropped character first stands.
-    first: dict[str, Location] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            name: dict(sorted(value.items())) if isinstance(value, dict) else value
-            for name, value in vars(self).items()
-        }
+        sizes = {name: getattr(self, name) for name in ("records", "characters", "rows", "tokens")}
+        losses = {name: dict(sorted(getattr(self, name).items())) for name in ("unknown", "dropped", "first")}
+        return sizes | losses
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Counts:
@@ -46,9 +43,7 @@ class Counts:
             whole.characters += part.characters
             whole.rows += part.rows
             whole.tokens += part.tokens
-            whole.unknown += part.unknown
-            whole.dropped += part.dropped
-            whole.first = part.first | whole.first
+            add_losses(whole, part, lambda location: location)
         return whole
 
 

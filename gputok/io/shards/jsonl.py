@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gputok.io.arrays import Ids
 from gputok.io.shards.options import ShardOptions
 from gputok.io.shards.rows import Labels, Rows
-from gputok.io.text import Text, open_decompressed
+from gputok.io.text import LineReader, open_decompressed
 
 SUFFIXES: tuple[str, ...] = (".jsonl",)
 
@@ -50,7 +50,7 @@ def join(paths: Sequence[Path], shards: Sequence[Sequence[Path]]) -> None:
 
 def read(paths: Sequence[Path], first_number: int) -> Iterator[Rows]:
     with open_decompressed(paths[0]) as (content, _):
-        text = Text(content, paths[0])
+        text = LineReader(content, paths[0])
         while chunk := text.read_lines():
             records: list[dict[str, Any]] = []
             for line in chunk.splitlines():
@@ -90,7 +90,7 @@ def _decimal_cells(size: int) -> NDArray[np.bytes_]:
     return np.array([b"%d," % number for number in range(size)], "S4" if size <= 1000 else "S8")
 
 
-def _parse(line: bytearray, text: Text, number: int) -> dict[str, Any]:
+def _parse(line: bytearray, text: LineReader, number: int) -> dict[str, Any]:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:

@@ -10,7 +10,6 @@ from typing import Any, get_args
 
 from gputok.io.shards.counts import Counts
 from gputok.io.shards.options import FormatName, ShardOptions
-from gputok.tokenizer import Tokenizer, compiled_of
 
 VERSION = 1
 IN_FOLDER = "manifest.json"
@@ -80,9 +79,9 @@ class Manifest:
             raise ValueError(f"{path}: this is not a manifest from `gputok encode` ({error!r})") from error
         raise ValueError(f"{path}: this gputok reads manifests of version {VERSION}, not {version!r}")
 
-    def check_tokenizer(self, tok: Tokenizer, path: Path) -> None:
+    def check_tokenizer(self, fingerprint: str, path: Path) -> None:
         made = self.tokenizer
-        if (found := compiled_of(tok).fingerprint) != made.fingerprint:
+        if (found := fingerprint) != made.fingerprint:
             settings = "".join(f", {name}={value!r}" for name, value in made.settings.items())
             raise ValueError(
                 f"{path} was made with another tokenizer (fingerprint {made.fingerprint[:12]}, not "

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from gputok.tokenizer import Tokenizer, compiled_of
-
 FormatName = Literal["megatron", "parquet", "jsonl"]
 TYPE_BITS = {"uint8": 8, "uint16": 16, "int32": 31, "int64": 63}
 
@@ -26,20 +24,12 @@ class ShardOptions:
     # An unknown or dropped character, whitespace aside, is an error.
     strict: bool = False
 
+    def row_ends(self, template_ends: tuple[list[int], list[int]]) -> tuple[list[int], list[int]]:
+        """The ids that stand before and after the text in every row, given those of the template."""
+        before, after = template_ends if self.add_special_tokens else ([], [])
+        return before, after + ([] if self.eod_id is None else [self.eod_id])
 
-def narrowest_type(tok: Tokenizer) -> str:
+
+def narrowest_type(largest_id: int) -> str:
     """The smallest of Megatron's integer types that holds every id."""
-    definition = compiled_of(tok).definition
-    # A template may name an id that the vocabulary lacks.
-    largest = max([definition.largest_id, *(token for token, _ in definition.post_processor.single.fixed)])
-    return next(name for name, bits in TYPE_BITS.items() if largest < 1 << bits)
-
-
-def template_ends(tok: Tokenizer, options: ShardOptions) -> tuple[list[int], list[int]]:
-    """The ids that stand before and after the text in every row."""
-    template = compiled_of(tok).definition.post_processor.single
-    before, after = (template.before, template.between + template.after)
-    if not options.add_special_tokens:
-        before = after = ()
-    eod = [] if options.eod_id is None else [options.eod_id]
-    return [token for token, _ in before], [token for token, _ in after] + eod
+    return next(name for name, bits in TYPE_BITS.items() if largest_id < 1 << bits)

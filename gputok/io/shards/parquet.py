@@ -88,14 +88,14 @@ def _reader(path: Path) -> Iterator[Any]:
 
 def _whole_rows(batches: Iterable[Rows]) -> Iterator[Rows]:
     """Parquet takes a row only whole."""
-    pieces: list[Ids] = []
+    segments: list[Ids] = []
     for rows in batches:
-        if not pieces and not rows.continues:
+        if not segments and not rows.continues:
             yield rows
             continue
-        pieces.append(rows.ids)
-        length = sum(map(len, pieces))
+        segments.append(rows.ids)
+        length = sum(map(len, segments))
         check_row_length(length, rows)
         if not rows.continues:
-            ids, pieces = np.concatenate(pieces), []
+            ids, segments = np.concatenate(segments), []
             yield Rows(ids, np.array([length]), rows.labels)

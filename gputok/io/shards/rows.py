@@ -28,7 +28,7 @@ class Rows:
     ids: Ids
     counts: Integers
     labels: Callable[[], Labels]
-    # A very long row comes alone and in pieces. This marks every piece but its last.
+    # A very long row comes alone and in segments. This marks every segment but its last.
     continues: bool = False
 
     def split(self) -> list[Ids]:

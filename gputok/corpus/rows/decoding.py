@@ -13,22 +13,21 @@ from gputok.tokenizer import Tokenizer, compiled_of
 _IDS_AT_ONCE = 1 << 22
 
 
-class Decoder:
+class RowDecoder:
     """`before` and `after` are taken off each row that has them. Any other token is written as its text."""
 
     def __init__(self, tok: Tokenizer, before: list[int], after: list[int]) -> None:
         self._tok = tok
         self._before, self._after = before, after
-        self._known = np.array([*compiled_of(tok).definition.vocab.values(), *before, *after])
-        frames = compiled_of(tok).definition.pre_tokenizer.frames
+        definition = compiled_of(tok).definition
+        self._known = np.array([*definition.vocab.values(), *before, *after])
+        frames = definition.pre_tokenizer.frames
         self._overlap = frames.size - frames.stride if frames else 0
-        added = {token.id for token in compiled_of(tok).definition.added_tokens} | {
-            compiled_of(tok).definition.model.unk_id
-        }
+        added = {token.id for token in definition.added_tokens} | {definition.model.unk_id}
         # The k-mers that repeat the end of the k-mer before them.
         self._overlapping = {
             number: token
-            for token, number in compiled_of(tok).definition.vocab.items()
+            for token, number in definition.vocab.items()
             if frames and self._overlap and len(token) == frames.size and number not in added
         }
 
@@ -39,9 +38,9 @@ class Decoder:
         headers = _headers(batch.labels())
         if self._overlap or len(batch.ids) > 2 * _IDS_AT_ONCE:
             for header, row in zip(headers, rows, strict=True):
-                pieces = self._spell_in_pieces(row)
-                yield _opening(header, next(pieces, ""), source)
-                yield from map(_one_line, pieces)
+                segments = self._spell_in_segments(row)
+                yield _opening(header, next(segments, ""), source)
+                yield from map(_one_line, segments)
                 yield "\n"
         else:
             texts = self._tok.batch_decode(rows, plain=True)
@@ -49,8 +48,8 @@ class Decoder:
 
     def _check_ids(self, ids: Ids, source: str) -> None:
         for start in range(0, len(ids), _IDS_AT_ONCE):
-            piece = ids[start : start + _IDS_AT_ONCE]
-            if len(strange := piece[~np.isin(piece, self._known)]):
+            segment = ids[start : start + _IDS_AT_ONCE]
+            if len(strange := segment[~np.isin(segment, self._known)]):
                 raise ValueError(f"{source} holds the id {strange[0]}, which this tokenizer does not have")
 
     def _without_template(self, row: Ids) -> Ids:
@@ -60,15 +59,15 @@ class Decoder:
             row = row[: -len(self._after)]
         return row
 
-    def _spell_in_pieces(self, row: Ids) -> Iterator[str]:
+    def _spell_in_segments(self, row: Ids) -> Iterator[str]:
         previous = None
         for start in range(0, len(row), _IDS_AT_ONCE):
-            piece = row[start : start + _IDS_AT_ONCE]
+            segment = row[start : start + _IDS_AT_ONCE]
             if not self._overlap:
-                yield self._tok.decode(piece, plain=True)
+                yield self._tok.decode(segment, plain=True)
                 continue
             texts = []
-            for number in piece.tolist():
+            for number in segment.tolist():
                 if (kmer := self._overlapping.get(number)) is None:
                     texts.append(self._tok.decode([number], plain=True))
                 else:

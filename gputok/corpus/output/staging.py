@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gputok.corpus.plan import Shard
+from gputok.corpus.output.plan import Shard
 from gputok.io.shards.counts import Counts
 from gputok.io.shards.manifest import Receipt
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from gputok.io.arrays import Integers
 from gputok.io.shards.options import ShardOptions
+from gputok.tiling import count_tiles, locate_tiles
 
 _MOST_WINDOWS = 1 << 16
 
 
-class Spans(NamedTuple):
+class RowSpans(NamedTuple):
     """For each row: its record in the block, where it starts in that record, and its length."""
 
     records: Integers
@@ -22,28 +23,25 @@ class Spans(NamedTuple):
     lengths: Integers
 
 
-def plan_rows(lengths: Integers, options: ShardOptions, batch_bytes: int) -> Iterator[Spans]:
+def plan_rows(lengths: Integers, options: ShardOptions, batch_bytes: int) -> Iterator[RowSpans]:
     """A span longer than `batch_bytes` is alone in its batch."""
     if options.window is not None:
         yield from _windows(lengths, options.window, options, batch_bytes)
         return
     long = np.flatnonzero(lengths > batch_bytes).tolist()
     for first, last in pairwise(sorted({0, *long, *(index + 1 for index in long), len(lengths)})):
-        yield Spans(np.arange(first, last), np.zeros(last - first, np.int64), lengths[first:last])
+        yield RowSpans(np.arange(first, last), np.zeros(last - first, np.int64), lengths[first:last])
 
 
-def _windows(lengths: Integers, window: int, options: ShardOptions, batch_bytes: int) -> Iterator[Spans]:
+def _windows(lengths: Integers, window: int, options: ShardOptions, batch_bytes: int) -> Iterator[RowSpans]:
     stride = options.stride or window
-    if options.drop_short:
-        counts = np.maximum((lengths - window) // stride + 1, 0)
-    else:
-        # The last window is the first that reaches the end of its record. An empty record keeps one row.
-        counts = np.maximum(-((window - lengths) // stride), 0) + 1
-    ends = np.cumsum(counts)
+    counts = count_tiles(lengths, window, stride, "drop" if options.drop_short else "pad")
+    if not options.drop_short:
+        # An empty record keeps one row.
+        counts = np.maximum(counts, 1)
+    firsts = np.cumsum(counts) - counts
     total = int(counts.sum())
     step = min(max(batch_bytes // max(min(window, int(lengths.max(initial=0))), 1), 1), _MOST_WINDOWS)
     for first in range(0, total, step):
-        rows = np.arange(first, min(first + step, total))
-        records = np.searchsorted(ends, rows, side="right")
-        offsets = (rows - (ends - counts)[records]) * stride
-        yield Spans(records, offsets, np.minimum(lengths[records] - offsets, window))
+        records, offsets = locate_tiles(firsts, np.arange(first, min(first + step, total)), stride)
+        yield RowSpans(records, offsets, np.minimum(lengths[records] - offsets, window))

@@ -9,7 +9,7 @@ from corpus.kinds import CASES
 from corpus.kit import letters_tokenizer
 
 from gputok import Tokenizer
-from gputok.corpus.finding import LossFinder
+from gputok.corpus.rows.auditing import LossFinder
 from gputok.tokenizer import compiled_of
 
 PARTS = ["ACGT", "A", "acgt", "N", "N" * 12, "U", "?", " ", "\x7f", "é", "<+>", "<", "[UNK]", "AAAAAA"]
@@ -22,7 +22,7 @@ def dropping_letters(path):
 @pytest.mark.parametrize("build", [*CASES, dropping_letters], ids=lambda build: build.__name__)
 def test_the_losses_are_those_of_the_audit(tmp_path, build):
     tok = Tokenizer.from_hf(build(tmp_path / "tokenizer.json"))
-    finder, rng = LossFinder(tok), random.Random(0)
+    finder, rng = LossFinder(compiled_of(tok)), random.Random(0)
     for _ in range(150):
         parts = rng.sample(PARTS, 3)
         texts = ["".join(rng.choices(parts, k=rng.randrange(5))).encode() for _ in range(4)]

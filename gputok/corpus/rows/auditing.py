@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from gputok.definition.types import ReplaceRun, ReplaceText, SplitText
 from gputok.encoding.audit import Audit
+from gputok.encoding.compiled_tokenizer import CompiledTokenizer
 from gputok.io.arrays import Bytes, Ids, Integers
-from gputok.tokenizer import Tokenizer, compiled_of
 
 _ASCII = 128
 
@@ -16,12 +15,12 @@ _ASCII = 128
 class LossFinder:
     """Gives what `Tokenizer.audit` would. That takes about 0.2 s a megabyte for text that has a loss."""
 
-    def __init__(self, tok: Tokenizer) -> None:
-        self._tok = tok
-        self._unk_id = compiled_of(tok).definition.model.unk_id
-        self._alone = tok.audit([chr(byte) for byte in range(_ASCII)])
-        self._added = {frozenset(token.content.lower()) for token in compiled_of(tok).definition.added_tokens}
-        self._is_context_free = _is_context_free(tok)
+    def __init__(self, compiled: CompiledTokenizer) -> None:
+        self._compiled = compiled
+        self._unk_id = compiled.definition.model.unk_id
+        self._alone = compiled.audit([chr(byte) for byte in range(_ASCII)])
+        self._added = {frozenset(token.content.lower()) for token in compiled.definition.added_tokens}
+        self._is_context_free = compiled.loses_without_context
 
     def find(self, data: Bytes, starts: Integers, lengths: Integers, ids: Ids) -> Audit:
         """`ids` are those that the spans became."""
@@ -38,7 +37,7 @@ class LossFinder:
             letters = {character.lower() for character in present}
             if not any(token <= letters for token in self._added):
                 return self._from_counts(present, text, lengths.cumsum())
-        return compiled_of(self._tok).audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
+        return self._compiled.audit_bytes(*map(torch.from_numpy, (data, lengths, starts)))
 
     def _from_counts(self, present: dict[str, int], text: bytes, ends: Integers) -> Audit:
         found = Audit()
@@ -49,18 +48,6 @@ class LossFinder:
             row = int(np.searchsorted(ends, at, side="right"))
             found.first[character] = row, at - (int(ends[row - 1]) if row else 0)
         return found
-
-
-def _is_context_free(tok: Tokenizer) -> bool:
-    """Whether a character has one fate wherever it stands, outside added tokens."""
-    definition = compiled_of(tok).definition
-    model, steps = definition.model, (*definition.normalizer, *definition.pre_tokenizer.splits)
-    is_plain_bpe = model.kind == "BPE" and not model.ignore_merges and not model.continuation_prefix
-    return (
-        (compiled_of(tok).is_per_character or is_plain_bpe)
-        and definition.pre_tokenizer.frames is None
-        and not any(isinstance(step, ReplaceRun | ReplaceText | SplitText) for step in steps)
-    )
 
 
 def _joined(data: Bytes, starts: Integers, lengths: Integers) -> bytes:

@@ -9,35 +9,35 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from gputok.corpus.finding import LossFinder
-from gputok.corpus.losses import fix_for
-from gputok.corpus.pieces import Tokens, encode_in_pieces
-from gputok.corpus.windows import Spans, plan_rows
+from gputok.corpus.rows.auditing import LossFinder
+from gputok.corpus.rows.losses import option_for
+from gputok.corpus.rows.segments import LocatedIds, encode_in_segments
+from gputok.corpus.rows.spans import RowSpans, plan_rows
 from gputok.encoding.audit import Audit
 from gputok.errors import UnknownCharacterError
 from gputok.io.arrays import Bytes, Ids, Integers
-from gputok.io.sequences.block import Block
+from gputok.io.sequences.block import RecordBlock
 from gputok.io.sequences.reading import Part, read_blocks
 from gputok.io.shards.counts import Counts, Location, describe_location
-from gputok.io.shards.options import ShardOptions, template_ends
+from gputok.io.shards.options import ShardOptions
 from gputok.io.shards.rows import Labels, Rows
 from gputok.io.text import label_of
+from gputok.losses import add_losses, list_losses
 from gputok.tokenizer import Tokenizer, compiled_of
 
 # Scratch memory is a small multiple of this.
 BATCH_BYTES = 1 << 20
 
 
-class Encoder:
+class RecordEncoder:
     def __init__(self, tok: Tokenizer, options: ShardOptions, device: str = "cpu") -> None:
         self.counts = Counts()
-        # Strictness is enforced here, where the file and the record are known and a piece has its final ends.
-        self._tok = (
-            type(tok)(replace(compiled_of(tok).source, strict=False), compiled_of(tok).backend)
-            if compiled_of(tok).source.strict
-            else tok
-        )
-        self._losses = LossFinder(self._tok)
+        # Strictness is enforced here, where the file and record are known and a segment's ends are final.
+        compiled = compiled_of(tok)
+        if compiled.source.strict:
+            tok = Tokenizer(replace(compiled.source, strict=False), compiled.backend)
+        self._tok, self._compiled = tok, compiled_of(tok)
+        self._losses = LossFinder(self._compiled)
         self._options = options
         self._device = device
         self._torch_type: torch.dtype = getattr(torch, options.dtype)
@@ -50,7 +50,7 @@ class Encoder:
                 yield from self.encode_block(block, label_of(part.path))
                 del block  # A chromosome must go before the next is read.
 
-    def encode_block(self, block: Block, file: str) -> Iterator[Rows]:
+    def encode_block(self, block: RecordBlock, file: str) -> Iterator[Rows]:
         self.counts.records += len(block)
         self.counts.characters += int(block.lengths.sum())
         names = cache(block.names)
@@ -85,10 +85,12 @@ class Encoder:
     def _long_row(
         self, text: Bytes, labels: Callable[[], Labels], locate: Callable[[int, int], Location]
     ) -> Iterator[Rows]:
-        ends = template_ends(self._tok, self._options)
+        ends = self._options.row_ends(self._compiled.template_ends)
         before, after = (np.array(ids, self._options.dtype) for ids in ends)
         yield Rows(before, np.array([len(before)]), labels, continues=True)
-        for start, stop, ids in encode_in_pieces(self._tok, text, BATCH_BYTES, self._bare_ids, self._tokens):
+        for start, stop, ids in encode_in_segments(
+            self._compiled, text, BATCH_BYTES, self._bare_ids, self._tokens
+        ):
             self._count_losses(self._losses.find(text[start:stop], *_whole(stop - start), ids), locate, start)
             yield Rows(ids, np.array([len(ids)]), labels, continues=True)
         yield Rows(after, np.array([len(after)]), labels)
@@ -96,7 +98,7 @@ class Encoder:
     def _encode(
         self, data: Bytes, starts: Integers, lengths: Integers, template: bool
     ) -> tuple[Ids, Integers]:
-        ids, counts = compiled_of(self._tok).encode_flat(
+        ids, counts = self._compiled.encode_flat(
             torch.from_numpy(data).to(self._device),
             torch.from_numpy(lengths),
             torch.from_numpy(starts),
@@ -108,7 +110,7 @@ class Encoder:
     def _bare_ids(self, text: Bytes) -> Ids:
         return self._encode(text, *_whole(len(text)), template=False)[0]
 
-    def _tokens(self, text: Bytes) -> Tokens:
+    def _tokens(self, text: Bytes) -> LocatedIds:
         batch = self._tok.encode_bytes(
             torch.from_numpy(text).to(self._device)[None],
             torch.tensor([len(text)]),
@@ -117,35 +119,34 @@ class Encoder:
             return_offsets_mapping=True,
         )
         ids, offsets = (batch[name][0].cpu().numpy() for name in ("input_ids", "offset_mapping"))
-        return Tokens(ids.astype(self._options.dtype), offsets)
+        return LocatedIds(ids.astype(self._options.dtype), offsets)
 
     def _count_losses(self, found: Audit, locate: Callable[[int, int], Location], skipped: int = 0) -> None:
-        self.counts.unknown += found.unknown
-        self.counts.dropped += found.dropped
-        for character, (row, position) in sorted(found.first.items(), key=lambda entry: entry[1]):
-            if character in self.counts.first:
-                continue
-            where = self.counts.first[character] = locate(row, skipped + position)
-            if self._options.strict:
-                fate = "unknown" if character in found.unknown else "dropped"
-                fix = fix_for(self._tok, character)
-                advice = f"try {fix}" if fix else "leave out --strict to allow it"
-                message = f"{describe_location(where)}: {character!r} would be {fate}: {advice}"
-                raise UnknownCharacterError(message, row, position, character)
+        add_losses(self.counts, found, lambda place: locate(place[0], skipped + place[1]))
+        if self._options.strict and found.first:
+            character, fate, _, (row, position) = min(list_losses(found), key=lambda loss: loss.first)
+            fix = option_for(self._compiled, character)
+            advice = f"try {fix}" if fix else "leave out --strict to allow it"
+            message = (
+                f"{describe_location(self.counts.first[character])}: {character!r} would be {fate}: {advice}"
+            )
+            raise UnknownCharacterError(message, row, position, character)
 
 
 def _whole(length: int) -> tuple[Integers, Integers]:
     return np.array([0]), np.array([length])
 
 
-def _labels(names: Callable[[], list[str]], spans: Spans, windowed: bool) -> Labels:
+def _labels(names: Callable[[], list[str]], spans: RowSpans, windowed: bool) -> Labels:
     chosen = list(map(names().__getitem__, spans.records.tolist()))
     if not windowed:
         return Labels(chosen)
     return Labels(chosen, spans.offsets.tolist(), (spans.offsets + spans.lengths).tolist())
 
 
-def _location(file: str, names: Callable[[], list[str]], spans: Spans, row: int, position: int) -> Location:
+def _location(
+    file: str, names: Callable[[], list[str]], spans: RowSpans, row: int, position: int
+) -> Location:
     record = names()[spans.records[row]]
     return Location(
         file=file, record="".join(record.split()[:1]), position=int(spans.offsets[row]) + position + 1

@@ -15,8 +15,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gputok.corpus.plan import Shard
-from gputok.corpus.staging import RECEIPT_SUFFIX, receipt_path, write_json
+from gputok.corpus.output.plan import Shard
+from gputok.corpus.output.staging import RECEIPT_SUFFIX, receipt_path, write_json
 from gputok.io.shards import FORMAT_OF_SUFFIX, files_beside
 from gputok.io.shards.manifest import BESIDE_FILE, IN_FOLDER, Manifest, Receipt
 from gputok.io.shards.options import FormatName

@@ -1,0 +1,1 @@
+"""Which shards a run makes, and how they reach the disk without loss."""
