@@ -16,7 +16,7 @@ from gputok.encoding.compiled_tokenizer import CompiledTokenizer
 from gputok.encoding.decoding import clean_up, id_array, is_nested
 from gputok.encoding.inputs import Text, Texts, checked_spans, gather_texts
 from gputok.encoding.options import Options
-from gputok.loading import Source
+from gputok.loading import Settings, Source
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -56,32 +56,104 @@ class Tokenizer:
         self._encoder = self._compiled.encoder
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], *, backend: str = "auto", **settings: Any) -> Self:
-        """From a `tokenizer.json`."""
-        return cls(loading.apply_settings(loading.load_file(path), **settings), backend)
-
-    @classmethod
     def from_pretrained(
         cls,
         name: str | os.PathLike[str],
         *,
         revision: str | None = None,
         backend: str = "auto",
-        **settings: Any,
+        **settings: Unpack[Settings],
     ) -> Self:
-        """From a file or a folder; else a preset such as "dna"; else a Hub id."""
+        """Loads a file or a folder; else a preset; else a repository of the Hugging Face Hub.
+
+        A folder is read as transformers' `AutoTokenizer` reads it, and its code is never run. The other
+        constructors take `backend` and the same settings. None leaves a setting at its default.
+
+        Args:
+            name: A path, a Hub id, or one of "dna", "rna", "protein", "esm2", "glm2", "evo2", "hyenadna",
+                "caduceus" and "chess".
+            revision: A branch, tag or commit on the Hub.
+            backend: "auto", "native", "triton" or "torch".
+            bos_token, eos_token, unk_token, sep_token, pad_token, cls_token, mask_token: Gives that role to a
+                token of the vocabulary. It never changes how text is split.
+            padding_side, truncation_side: "left" or "right", the default of calls.
+            model_max_length: The `max_length` of calls that give none.
+            case: "upper" or "lower" reads ASCII letters in that case.
+            translate: Reads one ASCII character as another, as {"U": "T"} does. All pairs apply at once.
+            split_every: Reads raw sequence as words of this many characters, for a vocabulary that expects
+                spaces between its tokens.
+            split_stride: Starts such a word every so many characters. By default the words do not overlap.
+            strict: Makes an unknown or dropped character, whitespace aside, raise `UnknownCharacterError`.
+
+        Raises:
+            UnsupportedTokenizerError: gputok cannot give exactly the same ids. It names the cause.
+            ValueError: A file is malformed, or a setting does not fit the tokenizer.
+            TypeError: A setting is unknown or has the wrong type.
+            OSError: There is no such tokenizer, or the Hub cannot be reached.
+
+        >>> Tokenizer.from_pretrained("esm2", case="upper")("mkv").input_ids
+        tensor([[ 0, 20, 15,  7,  2]])
+        """
         return cls(loading.apply_settings(loading.load_pretrained(name, revision), **settings), backend)
 
     @classmethod
-    def from_hf(cls, tokenizer: object, *, backend: str = "auto", **settings: Any) -> Self:
-        """From a live `tokenizers` or `transformers` tokenizer."""
+    def from_file(
+        cls, path: str | os.PathLike[str], *, backend: str = "auto", **settings: Unpack[Settings]
+    ) -> Self:
+        """Loads one `tokenizer.json` as it stands, and reads no config file beside it.
+
+        `backend`, the settings and the errors are those of `from_pretrained`.
+
+        >>> _ = Tokenizer.from_pretrained("dna").save_pretrained("saved")
+        >>> Tokenizer.from_file("saved/tokenizer.json").tokenize("acgu")
+        ['A', 'C', 'G', 'T']
+        """
+        return cls(loading.apply_settings(loading.load_file(path), **settings), backend)
+
+    @classmethod
+    def from_hf(cls, tokenizer: object, *, backend: str = "auto", **settings: Unpack[Settings]) -> Self:
+        """Copies a live `tokenizers` or `transformers` tokenizer as it is now.
+
+        `backend` and the settings are those of `from_pretrained`.
+
+        Raises:
+            UnsupportedTokenizerError: It runs Python code that gputok does not know, or has a component that
+                gputok cannot reproduce.
+            TypeError: It is no tokenizer.
+
+        >>> import tokenizers
+        >>> live = tokenizers.Tokenizer(tokenizers.models.BPE({"A": 0, "C": 1, "AC": 2}, [("A", "C")]))
+        >>> Tokenizer.from_hf(live).tokenize("AAC")
+        ['A', 'AC']
+        """
         return cls(loading.apply_settings(loading.load_live(tokenizer), **settings), backend)
 
     @classmethod
     def from_alphabet(
-        cls, alphabet: str, k: int = 1, stride: int | None = None, *, backend: str = "auto", **settings: Any
+        cls,
+        alphabet: str,
+        k: int = 1,
+        stride: int | None = None,
+        *,
+        backend: str = "auto",
+        **settings: Unpack[Settings],
     ) -> Self:
-        """A vocabulary of all k-mers, read every `stride` letters (by default every k)."""
+        """Makes a vocabulary: [PAD], [UNK], [CLS], [SEP], [MASK], all k-mers, then the single letters.
+
+        Whitespace is dropped, a k-mer with another character is one [UNK], and a tail that no k-mer covers
+        becomes single letters. `backend` and the settings are those of `from_pretrained`.
+
+        Args:
+            alphabet: The letters, whose order decides the ids.
+            k: The letters in a token.
+            stride: A token starts every so many letters, by default every k.
+
+        Raises:
+            ValueError: A letter repeats or is whitespace, `stride` exceeds k, or there are over 2^20 k-mers.
+
+        >>> Tokenizer.from_alphabet("ACGT", k=3).tokenize("ATGGCCA")
+        ['ATG', 'GCC', 'A']
+        """
         return cls(loading.apply_settings(loading.load_alphabet(alphabet, k, stride), **settings), backend)
 
     def __call__(self, text: Texts, text_pair: Texts | None = None, **options: Unpack[Options]) -> Batch:

@@ -12,7 +12,7 @@ from support import specimens
 from benchmarks.compare.task import Facts
 from gputok import Tokenizer
 from gputok.data import read_sequences
-from gputok.loading.documents import template
+from gputok.loading.documents.building import template
 
 
 def _dna(fasta: Path | None, size: int) -> bytes:

@@ -14,7 +14,7 @@ from gputok.corpus.output.plan import stored_size
 from gputok.io.paths import find_inputs
 from gputok.io.shards.manifest import TokenizerEntry
 from gputok.io.text import STANDARD_INPUT
-from gputok.loading.folders import holds_tokenizer
+from gputok.loading.files.folder import holds_tokenizer
 from gputok.tokenizer import Tokenizer, compiled_of
 
 

@@ -1,14 +1,15 @@
 """From files, folders, presets, the Hub and live objects to a `Source`, and from a `Source` to a folder."""
 
 from gputok.loading.alphabets import load_alphabet
-from gputok.loading.files import load_file
+from gputok.loading.files.reading import load_file
+from gputok.loading.files.saving import save_source
 from gputok.loading.live import load_live
 from gputok.loading.pretrained import load_pretrained
-from gputok.loading.saving import save_source
-from gputok.loading.settings import apply_settings
+from gputok.loading.settings import Settings, apply_settings
 from gputok.loading.source import Source
 
 __all__ = [
+    "Settings",
     "Source",
     "apply_settings",
     "load_alphabet",

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import product
 
-from gputok.loading.documents import (
+from gputok.loading.documents.building import (
     bpe_model,
     frames,
     isolate,

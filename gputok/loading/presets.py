@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gputok.loading.alphabets import load_alphabet
-from gputok.loading.config import Config
-from gputok.loading.documents import (
-    bpe_model,
+from gputok.loading.classes.esm import ESM_START, esm_tokenizer
+from gputok.loading.classes.evo import evo_tokenizer
+from gputok.loading.classes.glm2 import glm2_tokenizer
+from gputok.loading.classes.hyenadna import caduceus_tokenizer, hyenadna_tokenizer
+from gputok.loading.documents.building import (
     isolate,
     new_document,
     numbered,
@@ -17,26 +19,17 @@ from gputok.loading.documents import (
     word_piece_decoder,
     word_piece_model,
 )
-from gputok.loading.python_classes import caduceus_tokenizer, esm_tokenizer, evo_tokenizer, hyenadna_tokenizer
-from gputok.loading.rewriting import with_substitution
+from gputok.loading.documents.rewriting import with_substitution
+from gputok.loading.files.config import NO_CONFIG
 from gputok.loading.source import Source
 
-# How the vocabularies of ESM-2, ESM C and gLM2 all start.
-ESM_START = ("<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWCXBUZO")
 _AMBIGUOUS_BASES = dict.fromkeys("RYSWKMBDHV", "N")
-_NO_CONFIG = Config(options={}, named={}, extra=[], added={})
 
 
 def _either_case(name: str, letters: str, synonyms: dict[str, str]) -> Source:
     readings = {letter: letter for letter in letters} | synonyms
     readings |= {letter.lower(): reading for letter, reading in readings.items()}
     return Source(name, with_substitution(load_alphabet(letters).document, readings))
-
-
-def _glm2() -> Source:
-    tokens = [*ESM_START, *"atcg", "<+>", "<->", "<mask>", "<sep>"]
-    special = special_tokens(token for token in tokens if len(token) > 1)
-    return Source("glm2", new_document(bpe_model(numbered(tokens), "<unk>"), special))
 
 
 def _chess() -> Source:
@@ -57,10 +50,10 @@ PRESETS: dict[str, Callable[[], Source]] = {
     "dna": lambda: _either_case("dna", "ACGTN", _AMBIGUOUS_BASES | {"U": "T"}),
     "rna": lambda: _either_case("rna", "ACGUN", _AMBIGUOUS_BASES | {"T": "U"}),
     "protein": lambda: _either_case("protein", "ACDEFGHIKLMNPQRSTVWYXBZJUO*-", {}),
-    "glm2": _glm2,
+    "glm2": glm2_tokenizer,
     "chess": _chess,
-    "esm2": lambda: esm_tokenizer("esm2", [*ESM_START, ".", "-", "<null_1>", "<mask>"], _NO_CONFIG),
-    "evo2": lambda: evo_tokenizer("evo2", _NO_CONFIG),
-    "hyenadna": lambda: hyenadna_tokenizer("hyenadna", _NO_CONFIG),
-    "caduceus": lambda: caduceus_tokenizer("caduceus", _NO_CONFIG),
+    "esm2": lambda: esm_tokenizer("esm2", [*ESM_START, ".", "-", "<null_1>", "<mask>"], NO_CONFIG),
+    "evo2": lambda: evo_tokenizer("evo2", NO_CONFIG),
+    "hyenadna": lambda: hyenadna_tokenizer("hyenadna", NO_CONFIG),
+    "caduceus": lambda: caduceus_tokenizer("caduceus", NO_CONFIG),
 }

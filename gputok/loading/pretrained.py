@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from gputok.loading.files import load_file
-from gputok.loading.folders import MAIN_FILES, holds_tokenizer, load_folder
+from gputok.loading.classes.choosing import class_of
+from gputok.loading.files.config import with_options
+from gputok.loading.files.folder import MAIN_FILES, Folder, holds_tokenizer, read_folder
+from gputok.loading.files.reading import load_file
+from gputok.loading.files.saving import own_section, with_own_section
 from gputok.loading.presets import PRESETS
 from gputok.loading.source import Source
 
@@ -25,13 +29,23 @@ def load_pretrained(name_or_path: str | os.PathLike[str], revision: str | None =
     if path.exists() and not path.is_dir():
         return load_file(path)
     if holds_tokenizer(path):
-        return load_folder(path, path.resolve().name)
+        return load_folder(read_folder(path, path.resolve().name))
     if name in PRESETS:
         return PRESETS[name]()
     if path.is_dir():
         raise FileNotFoundError(f"the folder {path} has no tokenizer file: none of {', '.join(MAIN_FILES)}")
     if not isinstance(name_or_path, str) or not _HUB_ID.fullmatch(name):
         raise FileNotFoundError(f"there is no tokenizer file or folder {path}: check the path")
-    from gputok.loading.hub import download
+    from gputok.loading.files.hub import download
 
-    return load_folder(download(name, revision), name)
+    return load_folder(read_folder(download(name, revision, PRESETS), name))
+
+
+def load_folder(folder: Folder) -> Source:
+    source = with_options(class_of(folder).from_folder(folder), folder.config.options)
+    if (own := own_section(folder.config.options, folder.path)) is not None:
+        return with_own_section(source, own)
+    if (padding := source.document.get("padding")) and padding.get("pad_type_id"):
+        # transformers pads type ids with 0, whatever the file says.
+        return replace(source, document=source.document | {"padding": padding | {"pad_type_id": 0}})
+    return source

@@ -7,23 +7,37 @@ import operator
 import string
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex, TypedDict, Unpack
 
-from gputok.loading.documents import Json, added_tokens, vocabulary
-from gputok.loading.rewriting import with_split, with_substitution
+from gputok.loading.documents.building import Json, added_tokens, vocabulary
+from gputok.loading.documents.rewriting import with_split, with_substitution
 from gputok.loading.source import ROLES, Side, Source
 
-SETTINGS = (
-    *ROLES,
-    "padding_side",
-    "truncation_side",
-    "model_max_length",
-    "case",
-    "translate",
-    "split_every",
-    "split_stride",
-    "strict",
-)
+
+class Settings(TypedDict, total=False):
+    """What every way of loading takes. None leaves a setting at its default.
+
+    `Tokenizer.from_pretrained` says what each one means.
+    """
+
+    bos_token: str | None
+    eos_token: str | None
+    unk_token: str | None
+    sep_token: str | None
+    pad_token: str | None
+    cls_token: str | None
+    mask_token: str | None
+    padding_side: Side | None
+    truncation_side: Side | None
+    model_max_length: int | None
+    case: Literal["upper", "lower"] | None
+    translate: Mapping[str, str] | Mapping[int, int] | None
+    split_every: int | None
+    split_stride: int | None
+    strict: bool | None
+
+
+SETTINGS = tuple(Settings.__annotations__)
 # transformers writes 1e30 for "no limit", and takes anything above this number to mean the same.
 _NO_LIMIT = 1e20
 _CASES = {
@@ -46,14 +60,14 @@ _INSTEAD = {
 }
 
 
-def apply_settings(source: Source, /, **settings: Any) -> Source:
+def apply_settings(source: Source, /, **settings: Unpack[Settings]) -> Source:
     """The source with the settings applied and every role that has a default filled. None means not given."""
     for name in settings:
         if name not in SETTINGS:
             known = (*SETTINGS, "backend")
             advice = _INSTEAD.get(name) or suggestion(name, known) or f"The settings are {', '.join(known)}."
             raise TypeError(f"unknown setting {name!r}. {advice.lstrip()}")
-    given = {name: value for name, value in settings.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     strict = given.get("strict", source.strict)
     if not isinstance(strict, bool):
         raise TypeError(f"strict must be True or False, not {strict!r}")

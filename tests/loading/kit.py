@@ -4,10 +4,17 @@ import json
 import random
 from itertools import product
 
+import pytest
 import tokenizers
+import transformers
 from tokenizers import models, pre_tokenizers, processors
 
-from gputok.loading.portable import to_portable
+from gputok.loading.documents.portable import to_portable
+
+IS_TRANSFORMERS_4 = transformers.__version__.startswith("4.")
+needs_transformers_5 = pytest.mark.skipif(
+    IS_TRANSFORMERS_4, reason="folders follow the rules of transformers 5"
+)
 
 ESM_ENTRIES = ["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWCXBUZO.-", "<null_1>", "<mask>"]
 KMER_ENTRIES = ["<unk>", "<pad>", "<mask>", "<cls>", *map("".join, product("ATCG", repeat=3)), *"ATCGN"]

@@ -5,7 +5,7 @@ import pytest
 from loading.kit import bare, bert_folder, esm_folder, ids, letters_file, letters_tokenizer, write
 
 from gputok import Tokenizer, UnsupportedTokenizerError
-from gputok.loading.files import MAX_FILE_BYTES
+from gputok.loading.files.reading import MAX_FILE_BYTES
 
 CLEAN = letters_tokenizer().to_str(pretty=True)
 
@@ -106,7 +106,7 @@ def test_a_pipe_is_read_up_to_the_same_limit(monkeypatch):
             return Tokenizer.from_pretrained(f"/dev/fd/{reading}")
 
     assert bare(from_pipe(), "A") == [5]
-    monkeypatch.setattr("gputok.loading.files.MAX_FILE_BYTES", 100)
+    monkeypatch.setattr("gputok.loading.files.reading.MAX_FILE_BYTES", 100)
     with pytest.raises(ValueError, match="too large for a tokenizer file"):
         from_pipe()
 

@@ -12,13 +12,14 @@ from loading.kit import (
     esm_folder,
     ids,
     letters_tokenizer,
+    needs_transformers_5,
     texts_for,
     write,
 )
 from transformers import AutoTokenizer
 
 from gputok import Tokenizer, UnsupportedTokenizerError
-from gputok.loading import model_types
+from gputok.loading.classes.choosing import CLASS_BY_MODEL_TYPE
 
 
 @pytest.mark.parametrize(
@@ -115,11 +116,37 @@ def test_the_class_is_chosen_as_auto_tokenizer_chooses_it(declared, model, tmp_p
     assert ids(Tokenizer.from_pretrained(tmp_path), ["ACGT"]) == expected
 
 
-@pytest.mark.skipif(not transformers.__version__.startswith("5.27."), reason="the tables are those of 5.27")
-def test_the_model_type_tables_are_those_of_transformers():
+@needs_transformers_5
+def test_the_model_types_that_gputok_knows_have_the_class_that_transformers_gives_them():
     theirs = transformers.models.auto.tokenization_auto.TOKENIZER_MAPPING_NAMES
-    assert model_types.CLASS_OF_MODEL_TYPE.items() <= theirs.items()
-    assert theirs.keys() - model_types.CLASS_OF_MODEL_TYPE.keys() == model_types.TYPES_WITH_ANOTHER_CLASS
+    for kind, known in CLASS_BY_MODEL_TYPE.items():
+        assert theirs[kind].replace("MistralCommon", "Tokenizers") in known.names
+
+
+@needs_transformers_5
+@pytest.mark.parametrize("declared", [None, "PreTrainedTokenizerFast", "BertTokenizer"])
+def test_any_model_type_gets_the_ids_of_auto_tokenizer_or_a_refusal(declared, tmp_path):
+    write(tmp_path, tokenizer=letters_tokenizer(), tokenizer_config={"tokenizer_class": declared})
+    refused = []
+    for kind in ["nomic_bert", "gpt_bigcode", "phi3", "codegen", "mpnet", "mamba", "qwen2", "falcon"]:
+        write(tmp_path, config={"model_type": kind})
+        try:
+            tok = Tokenizer.from_pretrained(tmp_path)
+        except UnsupportedTokenizerError as error:
+            assert f"model type {kind!r}" in str(error)
+            refused.append(kind)
+        else:
+            assert ids(tok, ["ACGT A"]) == AutoTokenizer.from_pretrained(tmp_path)(["ACGT A"])["input_ids"]
+    assert refused == (["qwen2"] if declared else ["mpnet", "mamba", "qwen2"])
+
+
+@pytest.mark.parametrize("declared", [None, "BertTokenizer"])
+def test_without_transformers_a_strange_model_type_is_not_passed_in_silence(declared, tmp_path, monkeypatch):
+    monkeypatch.setattr("gputok.loading.classes.choosing.find_spec", lambda _: None)
+    config = {"tokenizer_class": declared, "do_lower_case": False}
+    write(tmp_path, tokenizer=letters_tokenizer(), tokenizer_config=config, config={"model_type": "mpnet"})
+    with pytest.warns(UserWarning, match="model type 'mpnet'"):
+        assert bare(Tokenizer.from_pretrained(tmp_path), "A") == [5]
 
 
 @pytest.mark.parametrize(

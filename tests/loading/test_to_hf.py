@@ -3,13 +3,11 @@ import pickle
 import subprocess
 import sys
 
-import datasets
 import numpy as np
 import pytest
 import tokenizers
 import torch
 import transformers
-from datasets.fingerprint import Hasher
 from loading.kit import bert_folder, esm_folder, ids, letters_tokenizer, texts_for
 from transformers import AutoTokenizer
 
@@ -73,7 +71,7 @@ def test_ragged_rows_do_not_make_a_tensor(esm):
 
 
 def test_encoding_runs_on_gputok_and_survives_pickling_without_tokenizers(esm, monkeypatch):
-    monkeypatch.setattr(transformers.TokenizersBackend, "_encode_plus", None)
+    monkeypatch.setattr(transformers.PreTrainedTokenizerFast, "_encode_plus", None)
     batch = pickle.loads(pickle.dumps(esm(["MK", "A"], padding=True, return_tensors="pt", device="cpu")))
     assert batch.input_ids.tolist() == [[0, 20, 15, 2], [0, 5, 2, 1]]
     with pytest.raises(UnknownCharacterError):
@@ -201,7 +199,13 @@ def test_the_fill_mask_pipeline(esm, tmp_path):
     assert ours == theirs
 
 
-def test_datasets_map_in_two_processes(esm):
+@pytest.fixture
+def datasets():
+    """Its releases since transformers 5 cannot be imported beside 4."""
+    return pytest.importorskip("datasets", exc_type=ImportError)
+
+
+def test_datasets_map_in_two_processes(esm, datasets):
     dataset = datasets.Dataset.from_dict({"text": SEQUENCES})
 
     def encode(rows):
@@ -212,11 +216,12 @@ def test_datasets_map_in_two_processes(esm):
     assert dataset.map(encode, batched=True, num_proc=2)._fingerprint == first._fingerprint
 
 
-def test_the_fingerprint_follows_the_rules_and_nothing_else(esm):
-    before = Hasher.hash(esm)
+def test_the_fingerprint_follows_the_rules_and_nothing_else(esm, datasets):
+    hash_of = datasets.fingerprint.Hasher.hash
+    before = hash_of(esm)
     esm(["mkv", "A"], padding=True, truncation=True, max_length=4).word_ids()
-    assert Hasher.hash(esm) == before
-    assert Hasher.hash(Tokenizer.from_pretrained("esm2", case="upper").to_hf()) != before
+    assert hash_of(esm) == before
+    assert hash_of(Tokenizer.from_pretrained("esm2", case="upper").to_hf()) != before
     assert copy.deepcopy(esm)("MK") == esm("MK")
     program = (
         "import gputok; from datasets.fingerprint import Hasher;"

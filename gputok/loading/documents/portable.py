@@ -8,7 +8,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from gputok.loading.documents import GREEDY, SUBSTITUTE, Json, isolate, replace_text, sequence, steps_of
+from gputok.loading.documents.building import (
+    GREEDY,
+    SUBSTITUTE,
+    Json,
+    isolate,
+    replace_text,
+    sequence,
+    steps_of,
+)
 
 # A letter that is about to change stands behind the escape. In the text itself, the escape gets the guard.
 _ESCAPE, _GUARD = "\ue000", "\ue001"

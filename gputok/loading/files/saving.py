@@ -8,9 +8,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from gputok.loading.config import CONFIG_FILE, FORCED_CLEAN_UP
-from gputok.loading.documents import Json, added_tokens, vocabulary
-from gputok.loading.portable import to_portable
+from gputok.loading.documents.building import Json, added_tokens, vocabulary
+from gputok.loading.documents.portable import to_portable
+from gputok.loading.files.config import CONFIG_FILE, FORCED_CLEAN_UP
 from gputok.loading.source import ROLES, Source
 
 # The key in tokenizer_config.json for what transformers has no place for.
@@ -64,6 +64,9 @@ def transformers_arguments(source: Source) -> Json:
     }
     if source.clean_up_tokenization_spaces and source.document["model"].get("type") == "BPE":
         arguments[FORCED_CLEAN_UP] = True
+    if (source.document.get("pre_tokenizer") or {}).get("add_prefix_space"):
+        # transformers 4 would turn it off.
+        arguments["add_prefix_space"] = True
     return arguments
 
 

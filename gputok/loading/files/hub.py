@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,7 @@ from huggingface_hub import constants, snapshot_download
 from huggingface_hub import utils as errors
 from huggingface_hub.utils.tqdm import tqdm
 
-from gputok.loading.folders import ALL_FILES, MAIN_FILES, holds_tokenizer
-from gputok.loading.presets import PRESETS
+from gputok.loading.files.folder import ALL_FILES, MAIN_FILES, holds_tokenizer
 from gputok.loading.settings import suggestion
 
 # The client passes on a proxy's error from its HTTP library, and its failure to parse a sign-in page.
@@ -28,10 +28,10 @@ class _NoBar(tqdm):
         super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
 
-def download(repository: str, revision: str | None) -> Path:
+def download(repository: str, revision: str | None, presets: Collection[str]) -> Path:
     """The folder, in the cache of huggingface_hub, that holds the repository's tokenizer files."""
-    not_local = f"{repository!r} is not a file, a folder or a preset ({', '.join(PRESETS)})"
-    nearest = suggestion(repository.lower(), PRESETS)
+    not_local = f"{repository!r} is not a file, a folder or a preset ({', '.join(presets)})"
+    nearest = suggestion(repository.lower(), presets)
     try:
         folder = Path(
             snapshot_download(

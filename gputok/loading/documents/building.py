@@ -123,9 +123,15 @@ def added_tokens(document: Json) -> list[Json]:
     return document.get("added_tokens") or []
 
 
+def model_vocabulary(document: Json) -> dict[str, int]:
+    """The ids of the model's own tokens. A list of tokens with scores is numbered by position."""
+    vocab = document["model"]["vocab"]
+    return numbered(token for token, _ in vocab) if isinstance(vocab, list) else dict(vocab)
+
+
 def vocabulary(document: Json) -> dict[str, int]:
     """Every token's id. Like `tokenizers`, this ignores the ids written beside added tokens."""
-    vocab = dict(document["model"]["vocab"])
+    vocab = model_vocabulary(document)
     for token in added_tokens(document):
         if token["content"]:
             vocab.setdefault(token["content"], len(vocab))

@@ -7,9 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gputok.errors import UnsupportedTokenizerError
-from gputok.loading.documents import SEQUENCE_KEYS, Json
-from gputok.loading.portable import from_portable
+from gputok.loading.documents.building import Json
+from gputok.loading.documents.checking import checked_document
 from gputok.loading.source import Side, Source
 
 # A vocabulary of 2^20 k-mers takes 26 MB. The limit stops a genome or model weights passed by mistake.
@@ -62,6 +61,13 @@ def read_text(file: Path) -> str:
         raise ValueError(f"{file} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
 
 
+def read_lines(file: Path) -> list[str]:
+    lines = [line.removesuffix("\r") for line in read_text(file).removesuffix("\n").split("\n")]
+    if len(lines) == 1 and "\r" in lines[0]:
+        raise ValueError(f"{file} ends its lines with CR alone: save it with LF or CRLF")
+    return lines
+
+
 def read_json(file: Path) -> Json:
     try:
         content = json.loads(_read_bytes(file))
@@ -102,40 +108,3 @@ def _explain(error: json.JSONDecodeError, file: Path) -> str:
 
 def read_document(file: Path) -> Json:
     return checked_document(read_json(file), str(file))
-
-
-def checked_document(document: Json, origin: str) -> Json:
-    """The document in gputok's own steps. Checks what loading looks into; the parser checks the rest."""
-
-    def require(holds: bool, problem: str) -> None:
-        if not holds:
-            raise ValueError(f"{origin} is not a valid tokenizer.json: {problem}")
-
-    model = document.get("model")
-    if not isinstance(model, dict):
-        raise ValueError(
-            f"{origin} has no 'model' object, so it is not a tokenizer.json. "
-            "If it is one of several tokenizer files, pass their folder to from_pretrained"
-        )
-    if model.get("type") == "Unigram" or (model.get("type") is None and "unk_id" in model):
-        raise UnsupportedTokenizerError(f"{origin} has a Unigram model, which gputok does not support")
-    require(isinstance(model.get("vocab"), dict), "'model.vocab' must map tokens to ids")
-    added = document.get("added_tokens") or []
-    require(
-        _is_list_of_objects(added) and all(isinstance(token.get("content"), str) for token in added),
-        "'added_tokens' must be a list of objects, each with a 'content' string",
-    )
-    for key in ("normalizer", "pre_tokenizer", "post_processor", "decoder", "padding", "truncation"):
-        require(isinstance(document.get(key), dict | None), f"{key!r} must be an object or null")
-    for stage, key in SEQUENCE_KEYS.items():
-        pending = [document.get(stage) or {}]
-        while pending:
-            step = pending.pop()
-            if step.get("type") == "Sequence":
-                require(_is_list_of_objects(step.get(key)), f"a Sequence needs a list of {key!r}")
-                pending += step[key]
-    return from_portable(document)
-
-
-def _is_list_of_objects(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)

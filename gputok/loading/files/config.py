@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gputok.errors import UnsupportedTokenizerError
-from gputok.loading.documents import TOKEN_FLAGS, Json, added_token, added_tokens
-from gputok.loading.files import read_json
+from gputok.loading.documents.building import TOKEN_FLAGS, Json, added_token, added_tokens
+from gputok.loading.files.reading import read_json
 from gputok.loading.settings import checked_max_length, checked_side
 from gputok.loading.source import ROLES, Source
 
@@ -56,6 +56,9 @@ class Config:
         if not isinstance(value, bool):
             raise ValueError(f"{key} in {CONFIG_FILE} must be true or false, not {value!r}")
         return value
+
+
+NO_CONFIG = Config(options={}, named={}, extra=[], added={})
 
 
 def read_optional(file: Path) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from gputok.loading.documents import (
+from gputok.loading.documents.building import (
     FRAMES,
     GREEDY,
     SUBSTITUTE,

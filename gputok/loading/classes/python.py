@@ -1,0 +1,71 @@
+"""What the tokenizer classes that are written in Python share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gputok.errors import UnsupportedTokenizerError
+from gputok.loading.documents.building import (
+    TOKEN_FLAGS,
+    Json,
+    vocabulary,
+)
+from gputok.loading.files.config import Config
+from gputok.loading.source import ROLES, Source
+
+
+def python_source(name: str, document: Json, config: Config) -> Source:
+    source = Source(name, document, config.roles, ties_favor_first=True, roles_are_final=True)
+    return replace(source, declared_special=config.special_contents)
+
+
+def vocabulary_with_declared(
+    listed: dict[str, int], config: Config, class_name: str, refused_flags: list[str]
+) -> tuple[dict[str, int], list[str]]:
+    """The vocabulary with the config's tokens in it, and the special ones among them, by id."""
+    vocab = dict(listed)
+    owners = {index: token for token, index in vocab.items()}
+    for index, token in sorted(config.added.items()):
+        content = token["content"]
+        if vocab.setdefault(content, index) != index or owners.setdefault(index, content) != content:
+            raise UnsupportedTokenizerError(
+                f"the config files give {content!r} the id {index}, which disagrees with the vocabulary "
+                f"that gputok knows for {class_name}"
+            )
+        if flags := [flag for flag in refused_flags if token.get(flag)]:
+            raise UnsupportedTokenizerError(f"{class_name} is not supported with {flags[0]} on {content!r}")
+    for content in config.special_contents:
+        if owners.setdefault(vocab.setdefault(content, len(vocab)), content) != content:
+            raise UnsupportedTokenizerError(
+                f"{class_name} would give the token {content!r} the id of {owners[vocab[content]]!r}, "
+                "because the vocabulary repeats an entry or skips an id"
+            )
+    return vocab, sorted(config.special_contents, key=vocab.__getitem__)
+
+
+def config_of(tokenizer: Any) -> Config:
+    """The tokens of a live object, as its config files would declare them."""
+    tokens = tokenizer.special_tokens_map
+    return Config(
+        options={},
+        named={role: {"content": str(tokens[role])} if tokens.get(role) else None for role in ROLES},
+        extra=[{"content": token} for token in tokenizer.all_special_tokens],
+        added={
+            index: {key: getattr(token, key) for key in ("content", *TOKEN_FLAGS)}
+            for index, token in tokenizer.added_tokens_decoder.items()
+        },
+    )
+
+
+def require_published_ids(tokenizer: Any, source: Source, text: str, expected: Sequence[str]) -> None:
+    """Forks keep a class's name and change its ids, so the object is asked for the tokens of one text."""
+    vocab = vocabulary(source.document)
+    if not (
+        tokenizer.get_vocab().items() <= vocab.items()
+        and tokenizer.encode(text) == [vocab.get(token) for token in expected]
+    ):
+        raise UnsupportedTokenizerError(
+            f"this {type(tokenizer).__name__} gives other ids than the published class"
+        )

@@ -1,0 +1,1 @@
+"""Tokenizer files: reading them, a folder and its config, fetching from the Hub, and saving."""
