@@ -55,6 +55,7 @@ def download(repository: str, revision: str | None, presets: Collection[str]) ->
         ) from error
     except _FETCH_ERRORS as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = "offline mode is on" if constants.HF_HUB_OFFLINE else cause
         raise OSError(
             f"{not_local}, is not in the Hub cache, and could not be fetched from the Hub ({cause}).{nearest}"
         ) from error
