@@ -1,118 +1,122 @@
-"""Compiles every Triton kernel for a real GPU, without one, as a launch would. Prints a JSON report.
+"""Compiles every Triton kernel for real GPUs, without one, with whichever Triton is installed.
 
-Run in a process of its own, without TRITON_INTERPRET: python tests/compile_kernels.py cuda 90
+    python tests/compile_kernels.py                 # for sm_80, sm_90, sm_100 and gfx942
+    python tests/compile_kernels.py sm_90 --all     # every variant, for one target
+
+It calls gputok as a user would, above a Triton driver that launches nothing. It fails if a kernel does not
+compile, is never reached, spills registers or compiles again for another shape, or if the main path's stores
+are narrow. For gfx942, Triton before 3.5 needs LLVM's ld.lld, named in TRITON_HIP_LLD_PATH.
 """
 
-import json
+import argparse
+import os
 import re
 import subprocess
 import sys
-import tempfile
+import warnings
 from collections import defaultdict
+from unittest import mock
 
-import numpy as np
+# Triton reads this when it is imported.
+os.environ.pop("TRITON_INTERPRET", None)
+
 import torch
 import triton
+from gpu.drivers import TARGETS, CompilingDriver, active
+from gpu.kernels import kernels
 from support import specimens
-from triton.backends.compiler import GPUTarget
+from support.cases import fixed
 
-from gputok.encoding.inputs import checked_spans
-from gputok.encoding.outputs import assemble, place_plain
-from gputok.encoding.planning import plan_layout
-from gputok.kernels.contract import OFFSETS
-from gputok.kernels.triton import launch
-from gputok.kernels.triton.backend import TritonBackend
-from gputok.tokenizer import compiled_of
+from gputok import Tokenizer
 
-FIXED = {"padding": "max_length", "truncation": True}
-EVERYTHING = {"return_offsets_mapping": True, "return_token_type_ids": True}
-compiled = defaultdict(dict)
-
-
-class AbsentDevice:
-    def __init__(self, target):
-        self.target = target
-
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, device=None):
-        return 0
-
-    def get_current_target(self):
-        return self.target
-
-
-def compile_instead_of_launching(kernel, items, *arguments):
-    binary = kernel.jitted.warmup(*arguments, kernel.tile.size, grid=(1,), **kernel.tile.options())
-    constants = (arguments[0].dtype, *(value for value in arguments[kernel._first_constant :]))
-    compiled[f"{kernel.jitted.__name__}{constants}"][binary.hash] = binary
-    # Host code indexes with what the kernel would have written.
-    for name, value in zip(kernel.jitted.arg_names, arguments, strict=False):
-        if name in ("header", "tallies", "text_ends"):
-            value.zero_()
+EXTRAS = {"return_offsets_mapping": True, "return_token_type_ids": True}
+# Rows, bytes in a row, and bytes by which the tensor is off its alignment.
+SHAPES = ((1, 1, 0), (3, 150, 1), (16, 64, 0), (1, 300_001, 3), (2048, 151, 0))
 
 
 def encode(tok, rows, width, misalignment=0, **options):
     data = torch.zeros(rows * width + misalignment, dtype=torch.uint8)[misalignment:].view(rows, width)
-    request = compiled_of(tok).encoder.request(options, False)
-    backend = TritonBackend(compiled_of(tok).tables, data.device)
-    spans = checked_spans(data, torch.full((rows,), width), None)
-    if request.plain_row:
-        backend.plain_rows(spans, request.plain_row)
-    tokens = backend.tokenize(spans, 0, request.offsets)
-    tokens.assume_counts(np.full(rows, width))
-    layout = plan_layout(request, tokens, rows)
-    assemble(request, tokens, layout, lambda _: place_plain(tokens, layout, OFFSETS))
+    tok.encode_bytes(data, torch.full((rows,), width), **options)
 
 
-def resources(binary):
-    if "cubin" not in binary.asm:
-        return {}
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(binary.asm["cubin"])
-        file.flush()
-        usage = subprocess.check_output(
-            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
-        )
-    return {
-        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
-        "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
-        "wide_stores": len(re.findall(r"st\.global\.(?:v2\.b64|v4\.b32)", binary.asm["ptx"])),
-    }
-
-
-def main(backend, architecture, extent):
-    target = (
-        GPUTarget("cuda", int(architecture), 32) if backend == "cuda" else GPUTarget("hip", architecture, 64)
-    )
-    triton.runtime.driver.set_active(AbsentDevice(target))
-    launch.Kernel.__call__ = compile_instead_of_launching
+def launch_every_kernel(every_variant):
     tokenizers = specimens.every_kind("triton")
-    for rows, width, misalignment in ((1, 1, 0), (3, 150, 1), (16, 64, 0), (1, 300_001, 3), (2048, 151, 0)):
-        encode(tokenizers["dna"], rows, width, misalignment, max_length=width + 2, **FIXED)
-    for name in ("whole words", "word pieces", "overlapping", "bpe with runs"):
+    for rows, width, misalignment in SHAPES:
+        encode(tokenizers["dna"], rows, width, misalignment, **fixed(width + 2))
+    for name in tokenizers if every_variant else specimens.REACHING_EVERY_KERNEL:
         for width in (1, 5000):
-            encode(tokenizers[name], 2, width, max_length=16, **FIXED)
-    if extent == "all":
+            encode(tokenizers[name], 2, width, **fixed(16))
+    if every_variant:
         for width in (5, 5000):
-            encode(tokenizers["bytes"], 2, width, packed=True, **EVERYTHING)
-        encode(
-            tokenizers["dna"],
-            2,
-            50,
-            max_length=9,
-            return_overflowing_tokens=True,
-            dtype=torch.uint8,
-            **EVERYTHING,
-        )
-        encode(tokenizers["codons"], 2, 50, dtype=torch.uint16, **EVERYTHING)
-    report = {
-        name: {"variants": len(binaries), **resources(next(iter(binaries.values())))}
-        for name, binaries in compiled.items()
-    }
-    print(json.dumps(report))
+            encode(tokenizers["bytes"], 2, width, packed=True, **EXTRAS)
+        overflow = {"return_overflowing_tokens": True, **fixed(9)}
+        encode(tokenizers["dna"], 2, 50, dtype=torch.uint8, **overflow, **EXTRAS)
+        encode(tokenizers["codons"], 2, 50, dtype=torch.uint16, **EXTRAS)
+
+
+def compile_for(target, every_variant):
+    """The binaries of each variant, and those that a large batch of DNA launches."""
+    # As no kernel runs, new tensors hold zeros for the host to read.
+    with (
+        active(CompilingDriver(target)) as driver,
+        mock.patch.dict(os.environ, GPUTOK_TRITON_ON_CPU="1"),
+        mock.patch.multiple(torch, empty=torch.zeros, empty_like=torch.zeros_like),
+        mock.patch.object(torch.Tensor, "new_empty", torch.Tensor.new_zeros),
+    ):
+        encode(Tokenizer.from_pretrained("dna", backend="triton"), 64, 8190, **fixed(8192))
+        main_path = list(driver.launches)
+        launch_every_kernel(every_variant)
+    variants = defaultdict(dict)
+    for binary in driver.binaries:
+        variants[binary.signature.variant()][binary.metadata.hash] = binary
+    return {variant: list(binaries.values()) for variant, binaries in variants.items()}, main_path
+
+
+def registers_and_spills(binary):
+    command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.file("cubin")]
+    usage = subprocess.check_output(command, text=True)
+    return int(re.search(r"REG:(\d+)", usage)[1]), int(re.search(r"STACK:(\d+)", usage)[1])
+
+
+def count_wide_stores(binary):
+    return len(re.findall(r"st\.global\.(?:v2\.b64|v4\.b32)", binary.file("ptx").read_text()))
+
+
+def problems_on(target, every_variant):
+    variants, main_path = compile_for(target, every_variant)
+    is_nvidia = TARGETS[target].backend == "cuda"
+    if is_nvidia and not any(map(count_wide_stores, main_path)):
+        yield "a large batch of DNA is not written with 128-bit stores"
+    for name in kernels().keys() - {binaries[0].name for binaries in variants.values()}:
+        yield f"{name} is never launched: add a call that needs it to launch_every_kernel"
+    for variant, binaries in variants.items():
+        if len(binaries) > 1:
+            yield f"{variant} is compiled {len(binaries)} times"
+        if not is_nvidia:
+            print(f"{target}: {variant}")
+            continue
+        registers, spilled = registers_and_spills(binaries[0])
+        print(f"{target}: {registers} registers, {count_wide_stores(binaries[0])} wide stores: {variant}")
+        if spilled:
+            yield f"{variant} spills {spilled} bytes"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
+    parser.add_argument("--all", action="store_true", help="every variant, not only every kernel")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.targets) - set(TARGETS):
+        parser.error(f"there is no target {unknown.pop()}")
+    warnings.filterwarnings("ignore", ".*will not warn again")
+    problems = [
+        f"{target}: {problem}"
+        for target in arguments.targets or TARGETS
+        for problem in problems_on(target, arguments.all)
+    ]
+    print(f"Triton {triton.__version__}: {len(problems)} problems")
+    sys.exit("\n".join(problems) or None)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -15,6 +15,8 @@ from gputok import Tokenizer
 
 Json = dict[str, Any]
 SPECIALS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"]
+# With "dna", these few of `every_kind` launch every kernel, though not every variant of it.
+REACHING_EVERY_KERNEL = ("whole words", "word pieces", "overlapping", "bpe with runs")
 
 
 def generated_dna(size: int, seed: int = 0) -> bytes:
