@@ -23,6 +23,12 @@ MOVED = {
     "gputok.data.genome.fasta.UntidyFasta": "gputok.io.genome.fasta.UntidyFasta",
     "gputok.data.genome.twobit.TwoBit": "gputok.io.genome.twobit.TwoBit",
     "gputok.data.mapped.MappedFile": "gputok.io.mapped.MappedFile",
+    "gputok.data.masking.Recipe": "gputok.data.objectives.masking.Recipe",
+    "gputok.data.records.Records": "gputok.data.datasets.records.Records",
+    "gputok.data.shards.Shards": "gputok.data.datasets.shards.Shards",
+    "gputok.data.tiling.Tiling": "gputok.data.datasets.tiling.Tiling",
+    "gputok.data.windows.Interval": "gputok.data.datasets.windows.Interval",
+    "gputok.data.windows.Windows": "gputok.data.datasets.windows.Windows",
     "gputok.data.spool.Spool": "gputok.io.sequences.spool.Spool",
     "gputok.files.reading.read_sequences": "gputok.io.sequences.reading.read_sequences",
 }

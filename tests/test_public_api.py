@@ -16,6 +16,9 @@ from gputok.encoding.options import Options
 from gputok.loading.settings import SETTINGS
 
 HERE = Path(__file__).parent
+# How the loader talks to datasets and objectives. The reference does not list these, so they may change.
+INTERNAL = {"read", "lengths_at", "fixed_length", "fingerprint", "stored", "resident"}
+INTERNAL |= {"check", "apply", "needs_case"}
 
 
 def signature(function):
@@ -30,6 +33,7 @@ def members(kind):
     own = [base for base in kind.__mro__ if base.__module__.startswith("gputok")]
     return sorted(
         {name for base in own for name in vars(base) if not name.startswith("_") or name == "__call__"}
+        - INTERNAL
     )
 
 

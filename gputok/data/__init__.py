@@ -6,11 +6,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gputok.data.datasets.records import Records
+    from gputok.data.datasets.shards import Shards
+    from gputok.data.datasets.windows import Windows
     from gputok.data.loader import Loader
     from gputok.data.objectives import CausalLM, MaskedLM
-    from gputok.data.records import Records
-    from gputok.data.shards import Shards
-    from gputok.data.windows import Windows
     from gputok.io.sequences import read_sequences
 
 __all__ = ["CausalLM", "Loader", "MaskedLM", "Records", "Shards", "Windows", "read_sequences"]
@@ -20,9 +20,9 @@ _LAZY_MODULES = {
     "CausalLM": "gputok.data.objectives",
     "Loader": "gputok.data.loader",
     "MaskedLM": "gputok.data.objectives",
-    "Records": "gputok.data.records",
-    "Shards": "gputok.data.shards",
-    "Windows": "gputok.data.windows",
+    "Records": "gputok.data.datasets.records",
+    "Shards": "gputok.data.datasets.shards",
+    "Windows": "gputok.data.datasets.windows",
     "read_sequences": "gputok.io.sequences",
 }
 

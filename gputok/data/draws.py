@@ -6,16 +6,14 @@ whose streams may change between releases. Saved loader states rely on these num
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from hashlib import blake2b
 
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
+from gputok.io.arrays import Integers
+
 _FEISTEL_ROUNDS = 8
 
 
@@ -31,10 +29,13 @@ class Draws:
         label = f"{self.seed} {self.epoch} {purpose} {number}".encode()
         return int.from_bytes(blake2b(label, digest_size=8).digest(), "little") >> 1
 
+    def bits(self, purpose: str, samples: Integers) -> NDArray[np.uint64]:
+        """For each sample, 64 random bits."""
+        return _scramble(samples.astype(np.uint64), self.key(purpose))
+
     def below(self, purpose: str, samples: Integers, limit: int | Integers) -> Integers:
         """For each sample, a whole number from 0 to `limit` - 1."""
-        bits = _scramble(samples.astype(np.uint64), self.key(purpose)) >> np.uint64(1)
-        return bits.astype(np.int64) % limit
+        return (self.bits(purpose, samples) >> np.uint64(1)).astype(np.int64) % limit
 
     def chance(self, purpose: str, samples: Integers, probability: float) -> NDArray[np.bool_]:
         return self.below(purpose, samples, 2**53) < round(probability * 2**53)
@@ -63,20 +64,3 @@ def _scramble(counters: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     return bits
-
-
-_loader_draws: ContextVar[Draws] = ContextVar("loader_draws")
-
-
-@contextmanager
-def drawing(draws: Draws) -> Iterator[None]:
-    """Hands a loader's draws to our datasets, even through a `Subset` or a user's own wrapper."""
-    token = _loader_draws.set(draws)
-    try:
-        yield
-    finally:
-        _loader_draws.reset(token)
-
-
-def current_draws(default: Draws) -> Draws:
-    return _loader_draws.get(default)

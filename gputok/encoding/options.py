@@ -32,7 +32,9 @@ _PADDINGS = {
 }
 
 
-class Options(TypedDict, total=False):
+class RowOptions(TypedDict, total=False):
+    """The options of a call but `device`, which a `Loader` takes as its own argument."""
+
     add_special_tokens: bool
     padding: bool | Literal["longest", "max_length", "do_not_pad"]
     padding_side: Side | None
@@ -48,9 +50,12 @@ class Options(TypedDict, total=False):
     return_length: bool
     return_offsets_mapping: bool
     return_overflowing_tokens: bool
-    device: torch.device | str | int | None
     dtype: torch.dtype | DTypeLike
     packed: bool
+
+
+class Options(RowOptions, total=False):
+    device: torch.device | str | int | None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -10,20 +11,34 @@ import numpy as np
 
 from gputok import bases
 from gputok.data.arguments import fraction, whole_number
-from gputok.data.dataset import SequenceDataset, spread
-from gputok.data.draws import Draws, Integers
+from gputok.data.datasets.base import SequenceDataset, digest, spread
+from gputok.data.draws import Draws
+from gputok.data.raw_batch import RawBatch, Sequences
+from gputok.io.arrays import Integers
 from gputok.io.paths import find_inputs
 from gputok.io.sequences.spool import Spool
 
 _PROBE_BYTES = 256
 
 
-class Records(SequenceDataset):
-    """The records of FASTA, FASTQ or one-sequence-a-line files, as bytes, in any compression.
+class Records(SequenceDataset[bytes]):
+    """The whole records of sequence files, as a map-style dataset of `bytes`.
 
-    A record longer than `crop` gives its first `crop` bytes or, with `random_crop`, a stretch that is drawn
-    anew in each epoch. It changes strand with the probability `reverse_complement`. The files are read once,
-    and their sequences kept in a temporary file.
+    The files are read once, and their sequences are kept in a temporary file.
+
+    Args:
+        paths: FASTA, FASTQ or one-sequence-a-line files in any compression, or folders of them.
+        crop: A longer record gives only this many bytes, by default its first.
+        random_crop: It gives a stretch that is drawn anew in each epoch instead.
+        reverse_complement: The probability that a record changes strand, drawn in each epoch.
+
+    Raises:
+        ValueError: A file is malformed, or there is no record.
+
+    >>> _ = Path("proteins.fa").write_text(">a\\nMKTAYIAK\\n>b\\nMG\\n")
+    >>> records = Records("proteins.fa", crop=5)
+    >>> list(records), records.lengths.tolist()
+    ([b'MKTAY', b'MG'], [5, 2])
     """
 
     def __init__(
@@ -56,7 +71,14 @@ class Records(SequenceDataset):
         lengths = np.diff(self._spool.bounds)
         return lengths if self._crop is None else np.minimum(lengths, self._crop)
 
-    def _read(self, indices: Integers, draws: Draws) -> list[bytes]:
+    def lengths_at(self, indices: Integers, draws: Draws) -> Integers:
+        lengths = self._spool.bounds[indices + 1] - self._spool.bounds[indices]
+        return lengths if self._crop is None else np.minimum(lengths, self._crop)
+
+    def read(self, indices: Integers, draws: Draws) -> RawBatch:
+        return RawBatch({None: Sequences.of_bytes(self._samples(indices, draws))})
+
+    def _samples(self, indices: Integers, draws: Draws) -> list[bytes]:
         starts, ends = self._spool.bounds[indices], self._spool.bounds[indices + 1]
         if self._crop is not None:
             if self._random_crop:
@@ -67,6 +89,10 @@ class Records(SequenceDataset):
             for row in np.flatnonzero(draws.chance("strand", indices, self._flip_probability)).tolist():
                 records[row] = bases.reverse_complement(records[row])
         return records
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self._identity())
 
     def _identity(self) -> Iterator[object]:
         yield self._spool.bounds

@@ -11,8 +11,8 @@ import torch
 from torch import Generator, Tensor
 
 from gputok.data.arguments import fraction, whole_number
-from gputok.data.masking import IGNORED, Recipe, mask_by_gap, mask_by_token
-from gputok.data.token_classes import TokenClasses, classify
+from gputok.data.objectives.masking import IGNORED, Recipe, mask_by_gap, mask_by_token
+from gputok.data.objectives.token_classes import TokenClasses, classify
 from gputok.encoding.batch import Batch
 from gputok.kernels.native.backend import pooled_like
 
@@ -36,20 +36,38 @@ class Objective(ABC):
         return self.__dict__ | {"_tokenizer": None, "_tables": {}}
 
     def __call__(self, batch: Mapping[str, Any], tok: Tokenizer, generator: Generator | None = None) -> Batch:
-        """A new batch with `labels`, on the device of `input_ids`. `batch` itself is left as it is."""
+        """Applies the objective by hand. A `Loader` does it for its own batches.
+
+        Args:
+            batch: Has `input_ids` as one tensor, padded [B, L] or packed [1, T]. It is left as it is.
+            tok: The tokenizer that made the ids.
+            generator: The source of random choices, on the batch's device. By default, torch's own.
+
+        Returns:
+            A new batch that also has int64 `labels`, with the shape and the device of `input_ids`.
+
+        Raises:
+            TypeError: `input_ids` is a list of rows, or a NumPy array.
+            ValueError: The tokenizer lacks what the objective needs, such as a mask token.
+        """
         ids = batch["input_ids"]
         if not isinstance(ids, Tensor):
             raise TypeError(
                 "an objective needs input_ids as one tensor: encode with padding or packed=True, "
                 "and without return_tensors='np'"
             )
-        self._check(tok, has_text=False)
+        self.check(tok, has_text=False)
         labelled = Batch(batch)
         labelled["input_ids"] = ids.clone(memory_format=torch.contiguous_format)
-        self._apply(labelled, tok, generator, lower_case=None)
+        self.apply(labelled, tok, generator, lower_case=None)
         return labelled
 
-    def _check(self, tok: Tokenizer, has_text: bool) -> None:
+    @property
+    def needs_case(self) -> bool:
+        """Whether `apply` has use for each token's share of lower case."""
+        return self._softmask_weight is not None
+
+    def check(self, tok: Tokenizer, has_text: bool) -> None:
         """Raises if the objective cannot work with this tokenizer."""
         classes = self._classes(tok, torch.device("cpu"))
         if self._letters is not None and not len(classes.wanted_ids):
@@ -60,7 +78,7 @@ class Objective(ABC):
                 "do not say. Give the objective to a Loader over the sequences themselves"
             )
 
-    def _apply(
+    def apply(
         self, batch: Batch, tok: Tokenizer, generator: Generator | None, lower_case: Tensor | None
     ) -> None:
         """Changes `batch` and its ids in place. `lower_case` is each token's share of lower-case bytes."""
@@ -91,11 +109,27 @@ class Objective(ABC):
 
 
 class MaskedLM(Objective):
-    """Chooses `probability` of the sequence tokens, in runs of `span`. `labels` is -100 at all the others.
+    """Masked language modelling. It adds `labels`: the chosen tokens' ids, and -100 at all the others.
 
-    Of the chosen, the share `mask` becomes the mask token, `random` another sequence token; the rest stay.
-    `letters` narrows the chosen and the replacements to tokens made of those letters, in either case.
-    `softmask_weight` adds `loss_weights`: that weight for lower case, 1 for upper case, 0 outside the loss.
+    Padding, unknown, template and added tokens are never chosen, nor drawn as replacements.
+
+    Args:
+        probability: The share of the sequence tokens that is chosen.
+        mask: The share of the chosen that becomes the mask token.
+        random: The share of the chosen that becomes a random sequence token. The rest stay as they are.
+        span: Tokens are chosen in runs of this length, which may overlap.
+        letters: Only tokens made of these letters, in either case, are chosen or drawn as replacements.
+        softmask_weight: Adds float32 `loss_weights`: this for lower-case bases, 1 for upper case, and 0
+            outside the loss.
+
+    Raises:
+        ValueError: A share is outside 0 to 1, or `mask` and `random` add up to more than 1.
+
+    >>> from gputok import Tokenizer
+    >>> tok = Tokenizer.from_pretrained("dna")
+    >>> batch = MaskedLM(1.0, mask=1.0, random=0.0, letters="ACGT")(tok("ACN"), tok)
+    >>> tok.decode(batch.input_ids[0], plain=True), batch.labels.tolist()
+    ('[CLS][MASK][MASK]N[SEP]', [[-100, 5, 6, -100, -100]])
     """
 
     def __init__(
@@ -120,13 +154,13 @@ class MaskedLM(Objective):
                 f"{mask=} and {random=} are shares of the chosen tokens, but add up to more than 1"
             )
 
-    def _check(self, tok: Tokenizer, has_text: bool) -> None:
+    def check(self, tok: Tokenizer, has_text: bool) -> None:
         if tok.mask_token_id is None:
             raise ValueError(
                 "MaskedLM needs a mask token, and the tokenizer has none. "
                 "Name a token of its vocabulary when you load it: mask_token=..."
             )
-        super()._check(tok, has_text)
+        super().check(tok, has_text)
         if not len(self._classes(tok, torch.device("cpu")).wanted_ids):
             raise ValueError(
                 "MaskedLM has nothing to choose: the vocabulary has only special and added tokens"
@@ -148,10 +182,18 @@ class MaskedLM(Objective):
 
 
 class CausalLM(Objective):
-    """Labels for predicting each next token, with -100 at padding and across packed sequences.
+    """Next-token prediction. It adds `labels`, with -100 at padding and across packed sequences.
 
-    By default they line up with `input_ids`, since a `transformers` model shifts them itself. With `shift`,
-    each position holds the token after it. `letters` and `softmask_weight` are as in `MaskedLM`.
+    Args:
+        shift: Each position holds the token after it. By default the labels line up with `input_ids`,
+            since a `transformers` model shifts them itself.
+        letters: Only tokens made of these letters, in either case, are in the loss.
+        softmask_weight: Adds `loss_weights`, as in `MaskedLM`.
+
+    >>> from gputok import Tokenizer
+    >>> tok = Tokenizer.from_pretrained("dna")
+    >>> CausalLM(shift=True)(tok(["AC", "G"]), tok).labels.tolist()
+    [[5, 6, 3, -100], [7, 3, -100, -100]]
     """
 
     def __init__(

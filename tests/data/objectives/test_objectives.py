@@ -7,7 +7,8 @@ from data.genomes import random_dna
 from tokenizers import models, pre_tokenizers, processors
 
 from gputok import Tokenizer
-from gputok.data import CausalLM, Loader, MaskedLM, masking, objectives
+from gputok.data import CausalLM, Loader, MaskedLM
+from gputok.data.objectives import masking, objectives
 
 X = -100
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from gputok.data.draws import Integers
-from gputok.data.token_classes import TokenClasses
+from gputok.data.objectives.token_classes import TokenClasses
+from gputok.io.arrays import Integers
 from gputok.kernels.native.backend import pooled_like
 
 IGNORED = -100

@@ -135,7 +135,7 @@ def test_flipping_a_minus_interval_gives_the_plus_strand(genome, write):
 )
 def test_windows_of_mostly_n_are_skipped(genome, write, monkeypatch, edge, stride, limit):
     for chunk, bed in ((1000, None), (130, write("a.bed", "chr2 0 900\nchr1 7 4000 . . -\nchr1 5 9\n" * 2))):
-        monkeypatch.setattr("gputok.data.tiling.CHUNK", chunk)
+        monkeypatch.setattr("gputok.data.datasets.tiling.CHUNK", chunk)
         settings = {"stride": stride, "edge": edge, "bed": bed}
         every = list(Windows(genome, 20, **settings))
         kept = [window for window in every if window.upper().count(b"N") / 20 <= limit]
@@ -144,7 +144,7 @@ def test_windows_of_mostly_n_are_skipped(genome, write, monkeypatch, edge, strid
 
 
 def test_long_windows_of_short_intervals_are_judged_a_few_at_a_time(genome, write, monkeypatch):
-    monkeypatch.setattr("gputok.data.tiling.CHUNK", 640)
+    monkeypatch.setattr("gputok.data.datasets.tiling.CHUNK", 640)
     bed = write("a.bed", "".join(f"chr1 {start} {start + 400}\n" for start in range(0, 4000, 99)))
     kept = [window for window in Windows(genome, 400, bed=bed) if window.upper().count(b"N") <= 12]
     assert list(Windows(genome, 400, bed=bed, stride=1, max_n_fraction=0.03)) == kept

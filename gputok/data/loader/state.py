@@ -3,23 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from hashlib import blake2b
 from typing import Any
-
-from gputok.data.dataset import spread
-from gputok.data.parcel import pack
 
 # Raise this whenever the same settings would give another order or other draws.
 FORMAT = 1
-
-
-def fingerprint(dataset: Any) -> str | None:
-    """What tells the dataset from others of its size, if that can be had without running a user's code."""
-    if type(dataset) in (list, tuple) and dataset:
-        parcel = pack([dataset[index] for index in spread(len(dataset))])
-        return blake2b(parcel.data.numpy().tobytes() + parcel.lengths.tobytes(), digest_size=8).hexdigest()
-    # Our own datasets have one, and so do those of Hugging Face's `datasets`.
-    return getattr(dataset, "_fingerprint", None)
 
 
 def check_state(saved: Mapping[str, Any], own: Mapping[str, Any], dataset: Any) -> None:

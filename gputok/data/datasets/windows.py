@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -11,9 +13,12 @@ import numpy as np
 
 from gputok import bases
 from gputok.data.arguments import fraction, whole_number
-from gputok.data.dataset import SequenceDataset, spread
-from gputok.data.draws import Draws, Integers, current_draws
-from gputok.data.tiling import Tiling
+from gputok.data.datasets.base import RawDataset, SequenceDataset, digest, spread
+from gputok.data.datasets.resident import ResidentGenomes
+from gputok.data.datasets.tiling import Tiling
+from gputok.data.draws import Draws
+from gputok.data.raw_batch import RawBatch, Sequences
+from gputok.io.arrays import Integers
 from gputok.io.bed import Regions, read_bed
 from gputok.io.genome import open_genome
 from gputok.tiling import Edge
@@ -26,14 +31,33 @@ class Interval(NamedTuple):
     strand: str
 
 
-class Windows(SequenceDataset):
-    """Windows of `length` bases, as bytes, over plain FASTA, bgzipped FASTA or 2bit.
+class Windows(SequenceDataset[bytes]):
+    """Windows of a fixed length over a genome, as a map-style dataset of `bytes`.
 
-    They tile each contig, or each interval of `bed`, one every `stride` bases. `edge` says what becomes of
-    a window that would run over the end: it is dropped, shifted back to fit, or padded with N. Windows with
-    more than `max_n_fraction` of N are left out. In each epoch a window moves by up to `max_shift` bases
-    either way within its contig, and changes strand with the probability `reverse_complement`.
+    Args:
+        genome: A FASTA or 2bit file. Its case is kept.
+        length: The bases in a window.
+        bed: A BED file whose intervals are tiled, each on its strand, instead of whole contigs.
+        stride: The bases from one window's start to the next. By default, `length`.
+        edge: What becomes of a window that would run over the end of its contig or interval. It is left
+            out ("drop"), moved back to end there ("shift"), or filled with N ("pad").
+        max_shift: In each epoch, a window moves by up to this many bases either way, within its contig.
+        reverse_complement: The probability that a window changes strand, drawn in each epoch.
+        max_n_fraction: Windows with a greater share of N, padding included, are left out.
+
+    Raises:
+        ValueError: A file is malformed, the intervals do not fit the genome, or there is no window.
+
+    >>> _ = Path("genome.fa").write_text(">chr1\\nACGTACGGTT\\n")
+    >>> windows = Windows("genome.fa", 4, edge="pad")
+    >>> list(windows)
+    [b'ACGT', b'ACGG', b'TTNN']
+    >>> windows.interval(2)
+    Interval(contig='chr1', start=8, end=10, strand='+')
     """
+
+    # In the twin that `resident` makes: the buffer, and where each contig starts in it.
+    _resident: tuple[ResidentGenomes, Integers] | None = None
 
     def __init__(
         self,
@@ -80,10 +104,35 @@ class Windows(SequenceDataset):
         return np.broadcast_to(np.int64(self._length), len(self))
 
     def interval(self, index: int) -> Interval:
-        """Where `self[index]` comes from in this epoch: 0-based, half-open, and without any padding."""
-        found = self._locate(self._checked([index]), current_draws(self._draws))
+        """Where `self[index]` comes from in this epoch: 0-based, half-open, and without any padding.
+
+        Returns:
+            The named tuple `(contig, start, end, strand)`. The strand is "+" or "-".
+
+        Raises:
+            IndexError: There is no such window.
+        """
+        found = self._locate(self._checked([index]), self._current_draws())
         strand = "-" if found.minus[0] else "+"
         return Interval(self._genome.name(found.contigs[0]), int(found.starts[0]), int(found.ends[0]), strand)
+
+    @property
+    def fixed_length(self) -> int:
+        return self._length
+
+    def read(self, indices: Integers, draws: Draws) -> RawBatch:
+        if self._resident is None:
+            return RawBatch({None: Sequences.of_bytes(self._samples(indices, draws))})
+        genomes, offsets = self._resident
+        found = self._locate(indices, draws)
+        starts, lengths = offsets[found.contigs] + found.starts, np.full(len(indices), self._length)
+        spans = Sequences.of_spans(genomes.bases, starts, lengths, found.ends - found.starts, found.minus)
+        return RawBatch({None: spans})
+
+    def resident(self, genomes: ResidentGenomes) -> RawDataset:
+        twin = copy(self)
+        vars(twin)["_resident"] = genomes, genomes.reserve(self._genome, self._tiling.intervals.contigs)
+        return twin
 
     def _locate(self, indices: Integers, draws: Draws) -> Regions:
         tiled = self._tiling.intervals
@@ -100,7 +149,7 @@ class Windows(SequenceDataset):
             minus = minus ^ draws.chance("strand", indices, self._flip_probability)
         return Regions(contigs, starts, np.minimum(starts + self._length, limits), minus)
 
-    def _read(self, indices: Integers, draws: Draws) -> list[bytes]:
+    def _samples(self, indices: Integers, draws: Draws) -> list[bytes]:
         found = self._locate(indices, draws)
         columns = (found.contigs.tolist(), found.starts.tolist(), found.ends.tolist(), found.minus.tolist())
         windows = []
@@ -109,10 +158,14 @@ class Windows(SequenceDataset):
             windows.append(bases.reverse_complement(window) if minus else window)
         return windows
 
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self._identity())
+
     def _identity(self) -> Iterator[object]:
         tiled = self._tiling.intervals
         yield from (tiled.contigs, tiled.starts, tiled.ends, tiled.minus)
         yield self._length, self._tiling.stride, self._tiling.edge
         yield self._max_shift, self._flip_probability, self._max_n_fraction
         for index in spread(len(self)):
-            yield self._read(np.array([index]), Draws())[0]
+            yield self._samples(np.array([index]), Draws())[0]

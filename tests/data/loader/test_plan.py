@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gputok.data.draws import Draws
-from gputok.data.plan import Budget, CountPlan, Ranks, TokenPlan, permutation
+from gputok.data.loader.plan import Budget, CountPlan, Ranks, TokenPlan, permutation
 
 
 @pytest.mark.parametrize("count", [1, 2, 16, 17, 1000, 40_000])

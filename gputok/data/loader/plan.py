@@ -6,14 +6,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gputok.data.draws import Draws, Integers
+from gputok.data.draws import Draws
+from gputok.io.arrays import Integers
 
 # A batch: a range of positions in the epoch's order, or the samples themselves.
-Group = TypeVar("Group", range, list[object])
+Group = TypeVar("Group", range, list[Any])
 # Shuffling costs much the same for one position as for this many.
 _POSITIONS_AT_ONCE = 1 << 14
 

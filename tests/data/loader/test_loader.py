@@ -15,9 +15,11 @@ from torch.utils.data import ConcatDataset, Subset
 
 from gputok import Tokenizer, UnknownCharacterError
 from gputok.data import CausalLM, Loader, MaskedLM, Records, Windows, read_sequences
-from gputok.data.finishing import Finisher
-from gputok.data.parcel import pack
-from gputok.data.transfer import Conveyor
+from gputok.data.datasets.adapter import adapt
+from gputok.data.draws import Draws
+from gputok.data.loader.batching import BatchBuilder
+from gputok.data.loader.prefetcher import Prefetcher
+from gputok.data.loader.reading import MapReader
 
 
 @pytest.mark.parametrize("options", [{}, {"packed": True}, {"truncation": True, "max_length": 9}])
@@ -142,7 +144,7 @@ def test_side_stream_order(monkeypatch):
     monkeypatch.setattr(torch.cuda, "Stream", FakeStream)
     monkeypatch.setattr(torch.cuda, "current_stream", FakeStream)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    for _ in Conveyor(torch.device("cuda", 0)).deliver("ab", Ready):
+    for _ in Prefetcher(torch.device("cuda", 0)).deliver("ab", Ready):
         log.append("use")
     first, second = ([f"wait after prepare {item}", f"record {item}", "use"] for item in "ab")
     assert log == ["prepare a", "prepare b", *first, *second, "join"]
@@ -150,15 +152,15 @@ def test_side_stream_order(monkeypatch):
 
 @pytest.mark.parametrize("options", [{"padding": False}, {"packed": True}, {"return_length": True}])
 def test_every_tensor_of_a_batch_is_marked_for_the_users_stream(dna, options):
-    finisher = Finisher(dna, None, options, torch.device("cpu"), None)
-    encoded = finisher.encode(pack(NUMBERED[:3]))
+    builder = BatchBuilder(dna, None, options)
+    encoded = builder.encode(MapReader(adapt(NUMBERED), Draws())[np.arange(3)], torch.device("cpu"))
     marked = {tensor.untyped_storage().data_ptr() for tensor in encoded.tensors()}
-    leaves = [leaf for leaf in tree_leaves(dict(finisher.finish(encoded, 0))) if torch.is_tensor(leaf)]
+    leaves = [leaf for leaf in tree_leaves(dict(builder.finish(encoded, 0))) if torch.is_tensor(leaf)]
     assert marked == {leaf.untyped_storage().data_ptr() for leaf in leaves}
 
 
 def test_resident_genome_must_fit(dna, genome, monkeypatch):
-    monkeypatch.setattr("gputok.data.resident._available_bytes", lambda device: 1000)
+    monkeypatch.setattr("gputok.data.datasets.resident._available_bytes", lambda device: 1000)
     with pytest.raises(MemoryError, match=r"genome\.fa does not fit on cpu.*resident=False"):
         Loader(Windows(genome, 64), dna, batch_size=1, resident=True)
 
@@ -189,7 +191,8 @@ def test_max_tokens_over_ranks(dna, dataset, options):
 
 def test_parts_and_chains_are_measured_without_reading(dna, genome, monkeypatch):
     dataset = Subset(ConcatDataset([Records(genome, crop=48), Windows(genome, 98)]), [0, 3, 5, 6, -1])
-    monkeypatch.setattr("gputok.data.dataset.SequenceDataset.__getitems__", None)
+    for kind in (Records, Windows):
+        monkeypatch.setattr(kind, "_samples", None)
     assert len(Loader(dataset, dna, max_tokens=200)) == 3
 
 

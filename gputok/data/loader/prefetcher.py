@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Ready = TypeVar("Ready", bound=_HasTensors)
 
 
-class Conveyor:
+class Prefetcher:
     """Prepares batches. On a GPU it does so on a side stream, while the one before is in use."""
 
     def __init__(self, device: torch.device) -> None:
@@ -31,16 +31,24 @@ class Conveyor:
         if stream is None:
             yield from map(prepare, items)
             return
-        ahead = None
+
+        def start(item: Item) -> tuple[Ready, torch.cuda.Event]:
+            with torch.cuda.stream(stream):
+                return prepare(item), stream.record_event()
+
+        # `items` may run a user's dataset, which stays on the user's stream.
+        started = map(start, items)
         try:
-            # `items` may run a user's dataset, which stays on the user's stream.
-            for item in items:
-                with torch.cuda.stream(stream):
-                    current, ahead = ahead, (prepare(item), stream.record_event())
-                if current:
+            current = next(started, None)
+            while current:
+                try:
+                    following = next(started, None)
+                except Exception:
+                    # The error belongs to the next batch, so the good one comes first, as on the CPU.
                     yield self._hand_over(*current)
-            if ahead:
-                yield self._hand_over(*ahead)
+                    raise
+                yield self._hand_over(*current)
+                current = following
         finally:
             # A batch that is never taken may still be reading a genome that is about to be freed.
             torch.cuda.current_stream(self._device).wait_stream(stream)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import zlib
 from bisect import bisect_right
@@ -14,9 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from torch.utils.data import Dataset
 
-from gputok.io.arrays import Ids
+from gputok.data.datasets.base import SequenceDataset
+from gputok.data.draws import Draws
+from gputok.data.raw_batch import IdSource, RawBatch, Sequences, Stored
+from gputok.io.arrays import Ids, Integers
 from gputok.io.shards.manifest import open_corpus
 from gputok.io.shards.megatron import Index
 from gputok.tokenizer import Tokenizer, compiled_of
@@ -31,11 +32,24 @@ class _Mapped(NamedTuple):
     byte_offsets: NDArray[np.int64]
 
 
-class Shards(Dataset[Ids]):
-    """Megatron output of `gputok encode`, memory-mapped. An item is a 1-D array of one row's stored ids.
+class Shards(SequenceDataset[Ids]):
+    """The Megatron output of `gputok encode`, memory-mapped, as a map-style dataset.
 
-    `path` is the folder, the `.bin` file or its prefix. The ids include the template's tokens and the
-    end-of-document token, if they were written.
+    A sample is a 1-D array of one row's stored ids. They include the template's tokens and the
+    end-of-document token, if those were written.
+
+    Args:
+        path: The folder, a `.bin` file or its prefix.
+
+    Raises:
+        ValueError: The output is unfinished, damaged, or in another format.
+
+    >>> from gputok.cli import main
+    >>> _ = Path("reads.txt").write_text("ACGT\\nGG\\n")
+    >>> main(["encode", "-t", "dna", "reads.txt", "-o", "corpus", "--quiet"])
+    0
+    >>> [row.tolist() for row in Shards("corpus")]
+    [[2, 5, 6, 7, 8, 3], [2, 7, 7, 3]]
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -51,17 +65,26 @@ class Shards(Dataset[Ids]):
     def __len__(self) -> int:
         return self._first_rows[-1]
 
-    def __getitem__(self, index: int) -> Ids:
-        row = operator.index(index)
-        if not -len(self) <= row < len(self):
-            raise IndexError(f"row {row} is out of range for {len(self)} rows")
-        row %= len(self)
+    def read(self, indices: Integers, draws: Draws) -> RawBatch:
+        return RawBatch({None: Sequences.of_ids(list(map(self._row, indices.tolist())))}, stored=self.stored)
+
+    def lengths_at(self, indices: Integers, draws: Draws) -> Integers:
+        return self.lengths[indices]
+
+    @cached_property
+    def stored(self) -> Stored:
+        return frozenset([IdSource.of(self._corpus.manifest, self._corpus.path)])
+
+    def _samples(self, indices: Integers, draws: Draws) -> list[Ids]:
+        # A copy is writable, as torch wants, and does not keep the shard mapped.
+        return [self._row(row).copy() for row in indices.tolist()]
+
+    def _row(self, row: int) -> Ids:
         shard = bisect_right(self._first_rows, row) - 1
         row -= self._first_rows[shard]
         mapped = self._map(shard)
         start = int(mapped.byte_offsets[row]) // mapped.ids.itemsize
-        # A copy is writable, as torch wants, and does not keep the shard mapped.
-        return mapped.ids[start : start + int(mapped.lengths[row])].copy()
+        return mapped.ids[start : start + int(mapped.lengths[row])]
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
@@ -70,18 +93,23 @@ class Shards(Dataset[Ids]):
         return np.concatenate([np.zeros(0, np.int64), *batches])
 
     def check_tokenizer(self, tok: Tokenizer) -> None:
-        """Raises a `ValueError` unless `tok` gives the ids that these shards were made with."""
+        """Raises a `ValueError` unless `tok` gives the ids that these shards were made with.
+
+        A `Loader` checks this itself.
+        """
         self._corpus.manifest.check_tokenizer(compiled_of(tok).fingerprint, self._corpus.path)
 
-    @property
-    def _fingerprint(self) -> str:
+    @cached_property
+    def fingerprint(self) -> str:
         """Tells a saved loader state which rows these are, wherever the files have moved."""
-        ends = [self[row][:4096].tobytes() for row in (0, -1) if len(self)]
+        ends = [self._row(row)[:4096].tobytes() for row in (0, len(self) - 1) if len(self)]
         digest = zlib.crc32(b"".join(ends), zlib.crc32(self.lengths.data))
         return f"{self._corpus.manifest.tokenizer.fingerprint}:{digest:08x}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_map", "lengths")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_map", "lengths", "stored")
+        }
 
     def __repr__(self) -> str:
         return f"Shards({str(self._corpus.path)!r})"

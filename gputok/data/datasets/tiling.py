@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gputok.data.draws import Integers
+from gputok.io.arrays import Integers
 from gputok.io.bed import Regions
 from gputok.io.genome import Genome
 from gputok.io.genome.base import CHUNK

@@ -1,0 +1,1 @@
+"""The datasets. `base.py` states the protocol that they share, and `adapter.py` gives it to any other."""

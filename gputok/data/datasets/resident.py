@@ -1,0 +1,70 @@
+"""Genomes that live in device memory, so that a batch of windows is only a list of starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from gputok.encoding.sizes import host_memory
+from gputok.io.arrays import Integers
+from gputok.io.genome.base import CHUNK, Genome
+
+
+class ResidentGenomes:
+    """One buffer for every contig that a loader's datasets use. They reserve room, and then it is filled."""
+
+    # uint8 [N]: the contigs end to end, once `upload` has run.
+    bases: torch.Tensor
+
+    def __init__(self) -> None:
+        self._size = 0
+        self._reserved: list[tuple[Genome, Integers]] = []
+        self._offsets: dict[Genome, Integers] = {}
+
+    def reserve(self, genome: Genome, contigs: Integers) -> Integers:
+        """Where each of the genome's contigs will start in `bases`. Only those in `contigs` are sure to."""
+        offsets = self._offsets.setdefault(genome, np.full(len(genome.lengths), -1))
+        new = np.unique(contigs[offsets[contigs] < 0])
+        sizes = genome.lengths[new]
+        offsets[new] = self._size + np.cumsum(sizes) - sizes
+        self._size += int(sizes.sum())
+        self._reserved.append((genome, new))
+        return offsets
+
+    def upload(self, device: torch.device) -> None:
+        available = _available_bytes(device)
+        if available is not None and self._size > available:
+            paths = [genome.path for genome in self._offsets]
+            others = f", with {len(paths) - 1} more," if len(paths) > 1 else ""
+            raise MemoryError(
+                f"{paths[0]}{others} does not fit on {device}: it needs {self._size / 1e9:.3g} GB, and "
+                f"{available / 1e9:.3g} GB is free. Pass resident=False"
+            )
+        self.bases = torch.empty(self._size, dtype=torch.uint8, device=device)
+        position = 0
+        for chunk in self._chunks():
+            self.bases[position : position + len(chunk)] = torch.from_numpy(np.frombuffer(chunk, np.uint8))
+            position += len(chunk)
+
+    def _chunks(self) -> Iterator[bytearray]:
+        """Short contigs travel together."""
+        pending = bytearray()
+        for genome, contigs in self._reserved:
+            for contig in contigs.tolist():
+                for chunk in genome.chunks(contig):
+                    pending += chunk
+                    if len(pending) >= CHUNK:
+                        yield pending
+                        pending = bytearray()
+        yield pending
+
+
+def _available_bytes(device: torch.device) -> int | None:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    if device.type == "cpu":
+        return host_memory()
+    return None

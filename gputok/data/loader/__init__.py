@@ -1,0 +1,5 @@
+"""From a dataset to batches on the device: plan, read, build."""
+
+from gputok.data.loader.loader import Loader
+
+__all__ = ["Loader"]

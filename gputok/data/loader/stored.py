@@ -1,0 +1,92 @@
+"""Ids that are already tokenized, placed by the same plan as any others."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from gputok.data.raw_batch import Sequences, Stored
+from gputok.definition.types import Template
+from gputok.encoding.batch import Batch
+from gputok.encoding.compiled_tokenizer import CompiledTokenizer
+from gputok.encoding.options import resolve
+from gputok.encoding.outputs import as_numpy, assemble
+from gputok.encoding.planning import plan_layout
+from gputok.kernels.device import STORED, upload
+from gputok.kernels.torch_ops import TorchTokens
+
+
+class StoredPlacer:
+    """Takes the ends off each row and puts them back as a template, so that truncation keeps them.
+
+    The ends are the ids that the corpora of `stored` have around every row. Without a corpus there are none.
+    """
+
+    def __init__(self, compiled: CompiledTokenizer, stored: Stored, options: dict[str, Any]) -> None:
+        self._compiled, self._options = compiled, options
+        self._before, self._after = _row_ends(compiled, stored)
+        self.ends = len(self._before) + len(self._after)
+        processor = compiled.definition.post_processor
+        types = processor.single.text_types
+        before, after = (tuple((token, types[0]) for token in end) for end in (self._before, self._after))
+        processor = replace(processor, single=Template(before=before, after=after, text_types=types))
+        definition = replace(compiled.definition, post_processor=processor)
+        self.request = resolve(options, False, compiled.source, definition)
+        if self.request.offsets:
+            _no_offsets()
+
+    def for_rows(self, rows: Sequences) -> StoredPlacer:
+        """This placer or, for rows from which a user's dataset has cut the ends, one that adds none."""
+        if self._have_ends(rows):
+            return self
+        request = self._without_ends.request
+        if self.request.fixed != self.ends or request.extras or rows.lengths.max() > request.budget:
+            raise ValueError(
+                "the dataset has changed the ends of rows of Shards, so their special tokens cannot be told "
+                "from the rest. Leave the rows whole, or leave out truncation, add_special_tokens=False, "
+                "return_special_tokens_mask and return_token_type_ids"
+            )
+        return self._without_ends
+
+    def _have_ends(self, rows: Sequences) -> bool:
+        if rows.lengths.min() < self.ends:
+            return False
+        ids = rows.data.numpy()
+        firsts = ids[rows.starts[:, None] + np.arange(len(self._before))]
+        lasts = ids[(rows.starts + rows.lengths)[:, None] + np.arange(-len(self._after), 0)]
+        return bool((firsts == self._before).all() and (lasts == self._after).all())
+
+    @cached_property
+    def _without_ends(self) -> StoredPlacer:
+        return StoredPlacer(self._compiled, frozenset(), self._options)
+
+    def place(self, rows: Sequences) -> Batch:
+        counts = rows.lengths - self.ends
+        header = np.stack([counts, rows.starts + len(self._before), np.full_like(counts, STORED)])
+        # Cells that hold no token still look one up.
+        ids = rows.data.int() if len(rows.data) else rows.data.new_zeros(1, dtype=torch.int32)
+        tokens = TorchTokens(upload(header, ids.device), ids, None)
+        tokens.assume_counts(counts)
+        batch = assemble(self.request, tokens, plan_layout(self.request, tokens, len(counts)), _no_offsets)
+        return as_numpy(batch) if self.request.numpy else batch
+
+
+def _row_ends(compiled: CompiledTokenizer, stored: Stored) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    ends = set()
+    for source in stored:
+        source.manifest.check_tokenizer(compiled.fingerprint, source.path)
+        before, after = source.manifest.options.row_ends(compiled.template_ends)
+        ends.add((tuple(before), tuple(after)))
+    if len(ends) > 1:
+        raise ValueError(
+            "Shards can be joined only to Shards with the same special and end-of-document tokens"
+        )
+    return ends.pop() if ends else ((), ())
+
+
+def _no_offsets(*_: object) -> NoReturn:
+    raise ValueError("Shards hold ids and no text, so they have no offsets: leave out return_offsets_mapping")

@@ -1,0 +1,227 @@
+"""A batch as a dataset reads it, before it is tokenized: sequences as spans of a buffer, and other fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gputok.bases import COMPLEMENT
+from gputok.io.arrays import Ids, Integers
+from gputok.io.shards.manifest import Manifest
+from gputok.kernels.device import constant, upload
+
+# A key of a dict sample, a position in a tuple sample, or None where the sample is only a sequence.
+Name = Any
+# One value for each sample. Arrays and tensors have the samples on their first axis.
+Column = list[Any] | NDArray[Any] | Tensor
+Rows = slice | Integers
+# What each byte becomes on the plus strand, and then on the minus strand.
+_STRAND_TABLES = (*range(256), *COMPLEMENT)
+
+
+@dataclass(frozen=True)
+class IdSource:
+    """The corpus that stored ids come from. Two are equal if their rows were encoded in the same way."""
+
+    encoding: tuple[str, bool, int | None]
+    manifest: Manifest = field(compare=False)
+    path: Path = field(compare=False)
+
+    @classmethod
+    def of(cls, manifest: Manifest, path: Path) -> IdSource:
+        options = manifest.options
+        encoding = (manifest.tokenizer.fingerprint, options.add_special_tokens, options.eod_id)
+        # A worker sends this with every batch, so the lists of files stay behind.
+        return cls(encoding, replace(manifest, inputs=[], shards=[]), path)
+
+
+# Empty where the sequences are bytes.
+Stored = frozenset[IdSource]
+
+
+def join_stored(parts: Iterable[Stored | None]) -> Stored | None:
+    """What a dataset or a batch holds that is made of these parts. None stands for not known."""
+    known = [part for part in parts if part is not None]
+    if len(set(map(bool, known))) > 1:
+        raise ValueError("Shards hold ids, so they can be joined only to Shards, and not to sequences")
+    return frozenset().union(*known) if known else None
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """One sequence of each sample. Number i is `data[starts[i] : starts[i] + lengths[i]]`."""
+
+    # [N]: uint8 bytes, or stored ids. It is on the host, or it is a genome that is resident on a device.
+    data: Tensor
+    # The rest is [B], and always on the host.
+    starts: Integers
+    lengths: Integers
+    # Only this many of a span's bytes are in `data`, and N stands for the rest. None if all are.
+    present: Integers | None = None
+    # Whether the span, its N included, is to be reverse-complemented. None if none is.
+    minus: NDArray[np.bool_] | None = None
+
+    @classmethod
+    def of_bytes(cls, rows: Sequence[bytes | bytearray]) -> Sequences:
+        return cls._end_to_end(np.frombuffer(bytearray().join(rows), dtype=np.uint8), rows)
+
+    @classmethod
+    def of_ids(cls, rows: Sequence[Ids]) -> Sequences:
+        ids = np.concatenate(rows)
+        # Few of torch's operations take the unsigned types beyond uint8.
+        is_usable = ids.dtype.kind == "i" or ids.itemsize == 1
+        return cls._end_to_end(ids if is_usable else ids.astype(np.int32), rows)
+
+    @classmethod
+    def _end_to_end(cls, data: NDArray[Any], rows: Sequence[Any]) -> Sequences:
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(torch.from_numpy(data), np.cumsum(lengths) - lengths, lengths)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Sequences]) -> Sequences:
+        """Spans of one buffer stay where they are. Those of several are copied into a new one."""
+        data = parts[0].data
+        if any(part.data is not data for part in parts):
+            parts = [part.plain() for part in parts]
+            data = torch.cat([part.data for part in parts])
+            offsets = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
+            parts = [replace(part, starts=part.starts + at) for part, at in zip(parts, offsets, strict=True)]
+        columns = zip(*(part.columns() for part in parts), strict=True)
+        return cls.of_spans(data, *map(np.concatenate, columns))
+
+    @classmethod
+    def of_spans(
+        cls, data: Tensor, starts: Integers, lengths: Integers, present: Integers, minus: NDArray[np.bool_]
+    ) -> Sequences:
+        """Leaves out `present` and `minus` where they change nothing."""
+        is_padded = (present < lengths).any()
+        return cls(data, starts, lengths, present if is_padded else None, minus if minus.any() else None)
+
+    def columns(self) -> tuple[Integers, Integers, Integers, NDArray[np.bool_]]:
+        present = self.lengths if self.present is None else self.present
+        minus = np.zeros(len(self.starts), np.bool_) if self.minus is None else self.minus
+        return self.starts, self.lengths, present, minus
+
+    def take(self, rows: Rows) -> Sequences:
+        starts, lengths, present, minus = self.columns()
+        return self.of_spans(self.data, starts[rows], lengths[rows], present[rows], minus[rows])
+
+    def are_rows(self) -> bool:
+        """Whether the spans are equally long, and follow one another from the start of `data`."""
+        width = self.lengths[0]
+        return bool(((self.lengths == width) & (self.starts == np.arange(len(self.starts)) * width)).all())
+
+    def plain(self) -> Sequences:
+        """The same sequences in a buffer that holds little else, with strands and N written out."""
+        if self.minus is None and self.present is None and len(self.data) <= self.lengths.sum():
+            return self
+        starts, lengths, present, minus = self.columns()
+        width, device = int(lengths.max()), self.data.device
+        # Each row's first source, its direction, where its bytes end, and its strand's table.
+        rows = np.stack([starts + minus * (lengths - 1), 1 - 2 * minus, starts + present, 256 * minus])
+        firsts, steps, ends, tables = upload(rows[:, :, None], device).unbind()
+        sources = torch.addcmul(firsts, steps, torch.arange(width, device=device))
+        is_short = present.min() < width
+        data = self.data.take(sources.clamp(0, len(self.data) - 1) if is_short else sources)
+        if self.present is not None:
+            data.masked_fill_(sources >= ends, ord("N"))
+        if self.minus is not None:
+            data = constant(_STRAND_TABLES, device).take(data + tables).to(torch.uint8)
+        return Sequences(data.view(-1), np.arange(len(starts)) * width, lengths)
+
+    def values(self, are_ids: bool) -> list[Any]:
+        """Each sequence on its own, as bytes or as an array of ids."""
+        plain = self if self.data.is_cpu and self.minus is None and self.present is None else self.plain()
+        data = plain.data.cpu().numpy()
+        spans = zip(plain.starts.tolist(), (plain.starts + plain.lengths).tolist(), strict=True)
+        return [data[start:end].copy() if are_ids else data[start:end].tobytes() for start, end in spans]
+
+
+@dataclass(frozen=True)
+class RawBatch:
+    """B samples, by column."""
+
+    sequences: dict[Name, Sequences]
+    fields: dict[Name, Column] = field(default_factory=dict)
+    # What one sample is: a sequence alone, under the name None; a dict; or a tuple.
+    form: Literal["bare", "dict", "tuple"] = "bare"
+    stored: Stored = frozenset()
+    # uint64 [B]: random bits for this draw of each sample. They follow from the seed, the epoch and the
+    # sample's place in the outermost dataset or stream, so the loader sets them and no dataset does.
+    keys: NDArray[np.uint64] | None = None
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[RawBatch]) -> RawBatch:
+        first = parts[0]
+        if any(part.form != first.form or set(part.names) != set(first.names) for part in parts):
+            raise ValueError("the samples of a dataset must all have the same fields")
+        sequences = {
+            name: Sequences.concatenate([part.sequences[name] for part in parts])
+            for name in first.sequences
+            if all(name in part.sequences for part in parts)
+        }
+        others = (name for name in first.names if name not in sequences)
+        fields = {name: _concatenate([part.column(name) for part in parts]) for name in others}
+        return cls(sequences, fields, first.form, join_stored(part.stored for part in parts) or frozenset())
+
+    @property
+    def names(self) -> list[Name]:
+        return [*self.sequences, *self.fields]
+
+    def column(self, name: Name) -> Column:
+        return self.sequences[name].values(bool(self.stored)) if name in self.sequences else self.fields[name]
+
+    def take(self, rows: Rows) -> RawBatch:
+        """Some of the samples. No sequence is copied."""
+        sequences = {name: spans.take(rows) for name, spans in self.sequences.items()}
+        fields = {name: _take(column, rows) for name, column in self.fields.items()}
+        keys = None if self.keys is None else self.keys[rows]
+        return RawBatch(sequences, fields, self.form, self.stored, keys)
+
+    def samples(self) -> list[Any]:
+        """The samples one by one, as `dataset[index]` gives them."""
+        columns = {name: _as_list(self.column(name)) for name in self.names}
+        if self.form == "bare":
+            return columns[None]
+        if self.form == "tuple":
+            return list(zip(*(columns[position] for position in range(len(columns))), strict=True))
+        return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> RawBatch:
+        """With `change` applied to every tensor."""
+        sequences = {name: replace(spans, data=change(spans.data)) for name, spans in self.sequences.items()}
+        fields = {
+            name: change(column) if isinstance(column, Tensor) else column
+            for name, column in self.fields.items()
+        }
+        return RawBatch(sequences, fields, self.form, self.stored, self.keys)
+
+    def to(self, device: torch.device) -> RawBatch:
+        return self.map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+    def pin_memory(self) -> RawBatch:
+        return self.map(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
+
+
+def _take(column: Column, rows: Rows) -> Column:
+    if isinstance(rows, slice):
+        return column[rows]
+    return [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
+
+
+def _as_list(column: Column) -> list[Any]:
+    return column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else list(column)
+
+
+def _concatenate(columns: list[Column]) -> Column:
+    arrays = [column for column in columns if isinstance(column, np.ndarray)]
+    if len(arrays) == len(columns) and len({array.shape[1:] for array in arrays}) == 1:
+        return np.concatenate(arrays)
+    return [value for column in columns for value in _as_list(column)]
