@@ -19,8 +19,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 NEED_A_NEWER_HUB_CLIENT = ("accelerate", "datasets", "transformers")
-# These need transformers, or take minutes and do not depend on the versions.
-NOT_ON_THE_LOWEST = ("loading", "benchmarks", "safety", "test_manual.py")
+# These need transformers or a newer Triton, or take minutes and do not depend on the versions.
+NOT_ON_THE_LOWEST = ("loading", "kernels", "gpu", "benchmarks", "safety", "test_manual.py")
 WITHOUT_TRANSFORMERS = "not (datasets_reads or trainer_example or packed_sequences_do_not_see)"
 BESIDE_TRANSFORMERS = """
 import gputok, kernels, transformers

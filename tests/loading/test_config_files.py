@@ -7,10 +7,12 @@ import tokenizers
 from loading.kit import (
     CODONS,
     ESM_ENTRIES,
+    IS_TRANSFORMERS_4,
     KMER_ENTRIES,
     as_tokenizers,
     ids,
     letters_tokenizer,
+    needs_transformers_5,
     texts_for,
     write,
 )
@@ -131,6 +133,7 @@ CLASSES = [
 ]
 
 
+@needs_transformers_5
 @pytest.mark.parametrize("kind", CLASSES)
 def test_random_config_files_give_the_ids_of_auto_tokenizer(kind, tmp_path, seeds=range(40)):
     compared = 0
@@ -154,5 +157,26 @@ def test_random_config_files_give_the_ids_of_auto_tokenizer(kind, tmp_path, seed
         reloaded = apply_settings(load_pretrained(folder))
         assert (reloaded.document, reloaded.roles) == (source.document, source.roles)
         assert_same(source, AutoTokenizer.from_pretrained(folder), texts)
+        compared += 1
+    assert compared > len(seeds) // 2
+
+
+@pytest.mark.skipif(not IS_TRANSFORMERS_4, reason="the test above does this on transformers 5")
+@pytest.mark.parametrize("kind", CLASSES)
+def test_transformers_4_reads_what_gputok_saved_and_gputok_reads_its_objects(kind, tmp_path, seeds=range(40)):
+    compared = 0
+    for seed in seeds:
+        folder = write(tmp_path / str(seed), **RandomFolder(kind, seed).files)
+        try:
+            source = apply_settings(load_pretrained(folder))
+        except UnsupportedTokenizerError:
+            assert kind == "EsmTokenizer"
+            continue
+        save_source(source, folder)
+        reference = AutoTokenizer.from_pretrained(folder)
+        texts = texts_for([*reference.get_vocab(), *NEW_TOKENS], count=20, seed=seed)
+        expected = reference(texts)["input_ids"]
+        for each in (source, apply_settings(load_live(reference))):
+            assert [row.ids for row in as_tokenizers(each).encode_batch(texts)] == expected
         compared += 1
     assert compared > len(seeds) // 2

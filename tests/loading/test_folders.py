@@ -95,6 +95,7 @@ def test_a_vocabulary_without_a_class_is_read_as_bert_if_it_looks_so(tmp_path):
         Tokenizer.from_pretrained(write(tmp_path, vocab=ESM_ENTRIES))
 
 
+@needs_transformers_5
 @pytest.mark.parametrize(
     ("declared", "model"),
     [
@@ -155,7 +156,12 @@ def test_without_transformers_a_strange_model_type_is_not_passed_in_silence(decl
         ({"tokenizer_class": "MyTokenizer"}, {}, "MyTokenizer.*from_file"),
         ({"tokenizer_class": "LlamaTokenizer"}, {}, "LlamaTokenizer"),
         ({}, {"model_type": "t5"}, "model type 't5'"),
-        ({"tokenizer_class": "PreTrainedTokenizerFast"}, {"model_type": "qwen2"}, "model type 'qwen2'"),
+        pytest.param(
+            {"tokenizer_class": "PreTrainedTokenizerFast"},
+            {"model_type": "qwen2"},
+            "model type 'qwen2'",
+            marks=needs_transformers_5,
+        ),
         ({"auto_map": {"AutoTokenizer": ["code.BertTokenizer", None]}}, {}, "its own code"),
         ({"tokenizer_class": "ByteTokenizer"}, {}, "not Evo's"),
         ({"split_special_tokens": True}, {}, "split_special_tokens"),
@@ -228,7 +234,7 @@ def test_from_hf_refuses_what_runs_python(tmp_path):
         def _tokenize(self, text):
             return list(text)
 
-    class Reversing(transformers.BertTokenizer):
+    class Reversing(transformers.PreTrainedTokenizerFast):
         def __call__(self, text):
             return super().__call__(text[::-1])
 
@@ -236,7 +242,7 @@ def test_from_hf_refuses_what_runs_python(tmp_path):
     custom.pre_tokenizer = tokenizers.pre_tokenizers.PreTokenizer.custom(object())
     refused = {
         "own _tokenize": Spaced.from_pretrained(esm_folder(tmp_path)),
-        "own __call__": Reversing(),
+        "own __call__": Reversing(tokenizer_object=letters_tokenizer()),
         "ByT5Tokenizer": transformers.ByT5Tokenizer(),
         "written in Python": custom,
     }

@@ -8,11 +8,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import huggingface_hub
 import pytest
 import torch
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download, hf_api
 from loading.kit import ESM_ENTRIES, bare, esm_folder, letters_file
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from gputok import Tokenizer
+from gputok.loading.files.hub import FETCH_ERRORS
 
 ESM2 = "facebook/esm2_t6_8M_UR50D"
 WAS_OFFLINE = constants.HF_HUB_OFFLINE
@@ -28,9 +29,18 @@ def point_at(port, monkeypatch):
     endpoint = f"http://127.0.0.1:{port}"
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
     template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    # Older clients keep copies of these in the modules that use them.
+    for module in (constants, file_download, hf_api):
+        monkeypatch.setattr(module, "ENDPOINT", endpoint, raising=False)
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+    resolve = socket.getaddrinfo
+
+    def only_the_test_server(host, wanted, *arguments, **options):
+        assert (host, wanted) == ("127.0.0.1", port), "the client was about to leave the test's server"
+        return resolve(host, wanted, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_the_test_server)
 
 
 @contextmanager
@@ -142,7 +152,7 @@ def test_esm2_predicts_the_same_masked_residue(monkeypatch):
         online.setattr(constants, "HF_HUB_OFFLINE", WAS_OFFLINE)
         try:
             huggingface_hub.snapshot_download(ESM2, allow_patterns=["*.json", "*.txt", "*.safetensors"])
-        except (OSError, huggingface_hub.errors.HTTPError) as error:
+        except FETCH_ERRORS as error:
             pytest.skip(f"needs the 31 MB of {ESM2}: {error!s:.100}")
     ubiquitin = "MQIFVKTLTGKTITLEVEPSDTIENVKAKIQDKEGIPPDQQRLIFAGKQLEDGRTLSDYNIQKESTLHLVLRLRGG"
     texts = [f"{ubiquitin[:at]}<mask>{ubiquitin[at + 1 : end]}" for at, end in [(0, 76), (46, 60), (74, 76)]]

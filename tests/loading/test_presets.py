@@ -76,10 +76,11 @@ def character_class(name, fold, tokens=HYENA_TOKENS):
         "get_vocab": lambda self: dict(vocab),
         "_tokenize": lambda self, text: list(fold(text)),
         "_convert_token_to_id": lambda self, token: vocab.get(token, vocab["[UNK]"]),
+        "build_inputs_with_special_tokens": lambda self, ids, pair=None: [*ids, vocab["[SEP]"]],
     }
     roles = {f"{word}_token": f"[{word.upper()}]" for word in ("bos", "sep", "cls", "pad", "mask", "unk")}
     kind = type(name, (PreTrainedTokenizer,), methods)
-    return kind(**roles, eos_token="[SEP]", special_tokens_pattern="eos", padding_side="left")
+    return kind(**roles, eos_token="[SEP]", padding_side="left")
 
 
 @pytest.mark.parametrize(("name", "fold"), [("HyenaDNATokenizer", str), ("CaduceusTokenizer", str.upper)])

@@ -3,11 +3,13 @@ import pickle
 import subprocess
 import sys
 
+import datasets
 import numpy as np
 import pytest
 import tokenizers
 import torch
 import transformers
+from datasets.fingerprint import Hasher
 from loading.kit import bert_folder, esm_folder, ids, letters_tokenizer, texts_for
 from transformers import AutoTokenizer
 
@@ -156,7 +158,8 @@ def test_pairs_raise_where_the_class_takes_none(words, tmp_path):
 def test_the_masking_collator(esm, tmp_path):
     batches = []
     for tok in (esm, AutoTokenizer.from_pretrained(esm_folder(tmp_path))):
-        collator = transformers.DataCollatorForLanguageModeling(tok, mlm_probability=0.5, seed=1)
+        collator = transformers.DataCollatorForLanguageModeling(tok, mlm_probability=0.5)
+        torch.manual_seed(1)
         batches.append(collator([tok(text) for text in SEQUENCES]))
     assert (batches[0]["labels"] != -100).any()
     assert all(torch.equal(batches[0][key], batches[1][key]) for key in batches[1])
@@ -173,6 +176,7 @@ def test_trainer_trains_and_saves_a_checkpoint_that_reloads(esm, tmp_path):
             per_device_train_batch_size=3,
             use_cpu=True,
             disable_tqdm=True,
+            report_to=[],
         )
         collator = transformers.DataCollatorForTokenClassification(tok)
         trainer = transformers.Trainer(tiny_model(), arguments, collator, rows, processing_class=tok)
@@ -199,13 +203,7 @@ def test_the_fill_mask_pipeline(esm, tmp_path):
     assert ours == theirs
 
 
-@pytest.fixture
-def datasets():
-    """Its releases since transformers 5 cannot be imported beside 4."""
-    return pytest.importorskip("datasets", exc_type=ImportError)
-
-
-def test_datasets_map_in_two_processes(esm, datasets):
+def test_datasets_map_in_two_processes(esm):
     dataset = datasets.Dataset.from_dict({"text": SEQUENCES})
 
     def encode(rows):
@@ -216,12 +214,11 @@ def test_datasets_map_in_two_processes(esm, datasets):
     assert dataset.map(encode, batched=True, num_proc=2)._fingerprint == first._fingerprint
 
 
-def test_the_fingerprint_follows_the_rules_and_nothing_else(esm, datasets):
-    hash_of = datasets.fingerprint.Hasher.hash
-    before = hash_of(esm)
+def test_the_fingerprint_follows_the_rules_and_nothing_else(esm):
+    before = Hasher.hash(esm)
     esm(["mkv", "A"], padding=True, truncation=True, max_length=4).word_ids()
-    assert hash_of(esm) == before
-    assert hash_of(Tokenizer.from_pretrained("esm2", case="upper").to_hf()) != before
+    assert Hasher.hash(esm) == before
+    assert Hasher.hash(Tokenizer.from_pretrained("esm2", case="upper").to_hf()) != before
     assert copy.deepcopy(esm)("MK") == esm("MK")
     program = (
         "import gputok; from datasets.fingerprint import Hasher;"

@@ -18,7 +18,7 @@ from gputok.loading.settings import suggestion
 # The client passes on a proxy's error from its HTTP library, and its failure to parse a sign-in page.
 # Before 1.0 that library was requests, whose errors are OSErrors.
 _HTTP_ERROR = getattr(getattr(huggingface_hub, "errors", None), "HTTPError", OSError)
-_FETCH_ERRORS = (OSError, _HTTP_ERROR, JSONDecodeError)
+FETCH_ERRORS = (OSError, _HTTP_ERROR, JSONDecodeError)
 
 
 class _NoBar(tqdm):
@@ -53,7 +53,7 @@ def download(repository: str, revision: str | None, presets: Collection[str]) ->
         raise FileNotFoundError(
             f"{not_local}, and the Hub has no such repository, or it is private (`hf auth login`).{nearest}"
         ) from error
-    except _FETCH_ERRORS as error:
+    except FETCH_ERRORS as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         cause = "offline mode is on" if constants.HF_HUB_OFFLINE else cause
         raise OSError(
