@@ -157,7 +157,10 @@ class GputokTokenizer(PreTrainedTokenizerFast):
             else:
                 batch = plain._encode_plus(text, text_pair, **options)
         finally:
+            # The call's options would stay in the backend, and change the fingerprint of `datasets`.
             self._tokenizer.encode_special_tokens = False
+            self._tokenizer.no_padding()
+            self._tokenizer.no_truncation()
         return batch
 
     def _needs_tokenizers(self, what: str) -> ValueError:
