@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -49,3 +50,7 @@ if not TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return __all__
+
+    # `torch.load` opens a saved `Batch` only once its module has told torch to trust it.
+    if "torch" in sys.modules:
+        import_module("gputok.encoding.batch")

@@ -1,18 +1,25 @@
-"""What a back end takes and gives. Back ends see only tensors and integers."""
+"""What every back end takes and gives. Back ends see only tensors and integers.
+
+A call has two steps. `Backend.tokenize` turns texts into `Tokens`. The caller asks those for their counts if
+the shape of the output depends on them, and then `Tokens.place` writes the rows. When the work is done, and
+which shortcuts are taken, is each back end's own business.
+"""
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from gputok.kernels.tables import Int64s
 
-# `Channel.kind`
+# `Channel.kind`: what a cell that holds a token of a text gets.
 IDS: Final = 0
 CONSTANT: Final = 1
 OFFSETS: Final = 2  # two numbers a cell
-POSITIONS: Final = 3  # each cell's place in its row
 
 # The columns of `Layout.plan`.
 FIRST_TEXT, FIRST_SKIP, FIRST_KEEP, SECOND_TEXT, SECOND_SKIP, SECOND_KEEP, ROW_END = range(7)
@@ -20,18 +27,35 @@ PLAN_COLUMNS: Final = 7
 UNLIMITED: Final = 2**62
 
 
-class Spans(NamedTuple):
-    """Texts as spans of one flat uint8 tensor. Back ends clamp each span to the data and to `longest`."""
+class Strands(NamedTuple):
+    """Which spans are read as their reverse complement."""
 
-    data: torch.Tensor
-    starts: torch.Tensor | None  # int64 [B]; None if text i starts at i * longest
-    lengths: torch.Tensor  # int64 [B]
-    longest: int  # no text has more bytes
-    capacity: int  # nor have all of them together
+    minus: NDArray[np.bool_]  # [B]
+    complement: bytes  # each byte's complement, as `bytes.translate` takes it
+
+
+class Spans(NamedTuple):
+    """Texts, or rows of ids, as spans of one flat tensor. Each is clamped to the data and to `longest`.
+
+    `starts` and `lengths` lie on the host or beside the data.
+    """
+
+    data: Tensor
+    starts: Tensor | None  # int64 [B]; None if span i starts at i * longest
+    lengths: Tensor  # int64 [B]
+    longest: int  # no span is longer
+    capacity: int  # nor are all of them together
+    strands: Strands | None = None
+    # Every byte value in the data, if its owner knows them. A back end may then skip reading it twice.
+    alphabet: bytes | None = None
+
+
+# Spans, or a tuple of str and bytes.
+Texts = Spans | tuple[Any, ...]
 
 
 class Layout(NamedTuple):
-    """Where tokens go. A row is: `before` fixed tokens, a text, `between`, another text, `after`.
+    """Where tokens go. A row is: `before` template tokens, a text, `between`, another text, `after`.
 
     Without a plan, row i holds text i cut to `budget`, and there is no other text.
     """
@@ -49,9 +73,9 @@ class Layout(NamedTuple):
 
 
 class Channel(NamedTuple):
-    """One output. `values` holds each fixed token's value, then the first text's, the second's and padding's.
+    """What the cells hold. `values` has a number for each template token, each text and padding, in turn.
 
-    The two texts' values count only for CONSTANT.
+    The two texts' numbers count only for CONSTANT.
     """
 
     kind: int
@@ -59,18 +83,24 @@ class Channel(NamedTuple):
     dtype: torch.dtype
 
 
-class PlainRow(NamedTuple):
-    """Rows of one width, cut and padded on the right, with int64 ids and a mask and nothing else."""
+class Outputs(NamedTuple):
+    """All that one pass over the rows writes."""
 
-    width: int
-    budget: int
-    before: int
-    after: int
-    values: tuple[int, ...]  # as in Channel
+    channel: Channel
+    mask: bool = False
+    positions: bool = False
+
+
+class Placed(NamedTuple):
+    """Tensors of [rows, width], or of [1, width] if packed. One that was not asked for is None."""
+
+    values: Tensor  # with a last dimension of 2 for OFFSETS
+    mask: Tensor | None = None  # of the channel's dtype
+    positions: Tensor | None = None  # int64: each token's place in its row, and 0 for padding
 
 
 class Tokens(Protocol):
-    """Tokenized texts that have not been placed yet. On a GPU the first question asked waits for it."""
+    """Tokenized texts that have not been placed yet. On a GPU, the first count asked for waits for it."""
 
     def extremes(self) -> tuple[int, int]:
         """The fewest and the most tokens in a text."""
@@ -78,32 +108,35 @@ class Tokens(Protocol):
     def counts(self) -> Int64s:
         """The number of tokens in each text."""
 
-    def place(self, layout: Layout, channel: Channel, mask: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The channel as [rows, width], or [1, width] if packed; and, if asked, the attention mask."""
+    def flagged(self) -> dict[int, bytes]:
+        """The texts that may have raised a watched flag, by their numbers."""
+
+    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+        """Writes the rows, on the back end's device."""
 
 
-class DeviceTokens(Tokens, Protocol):
-    def flagged(self) -> Int64s:
-        """The texts that raised a watched flag."""
+class Backend(Protocol):
+    """One tokenizer on one device, which the caller makes current."""
 
-    def assume_counts(self, counts: Int64s) -> None:
-        """Take the counts from a host that already knows them, so that no question waits."""
+    device: torch.device  # where its outputs lie
+    writes_on_host: bool  # whether they take the host's memory, at least on the way
 
-    def replace(self, texts: Int64s, counts: Int64s, ids: torch.Tensor, offsets: torch.Tensor | None) -> None:
-        """Use these host tokens, given end to end, for the numbered texts."""
+    def tokenize(self, texts: Texts, watch: int, offsets: bool) -> Tokens:
+        """`watch` holds flags of tables.py. With `offsets`, each token keeps its span of its text's bytes."""
 
+    def adopt(self, ids: Spans) -> Tokens:
+        """Rows of stored ids, of any integer type. Their starts and lengths are on the host and in range."""
 
-class DeviceBackend(Protocol):
-    def tokenize(self, spans: Spans, watch: int, offsets: bool) -> DeviceTokens:
-        """scan, then join. Offsets count bytes from the start of each text."""
-
-    def plain_rows(self, spans: Spans, row: PlainRow) -> tuple[torch.Tensor, torch.Tensor] | None:
-        """Ids and mask, if the back end has a quicker way to them than `tokenize` and `place`."""
-
-    def adopt_direct(self, data: torch.Tensor, header: torch.Tensor) -> DeviceTokens:
-        """Texts known to be one id a byte. `header` is int64 [3, B]: lengths, starts and zeros."""
+    def may_wait(self, has_starts: bool, watch: int, offsets: bool) -> bool:
+        """Whether the host may wait for the device even for rows of a fixed width, from spans on it."""
 
 
 def output_shape(layout: Layout, channel: Channel) -> tuple[int, ...]:
     rows = 1 if layout.packed else layout.rows
     return (rows, layout.width, 2) if channel.kind == OFFSETS else (rows, layout.width)
+
+
+def place_plain(tokens: Tokens, layout: Layout, kind: int, dtype: torch.dtype = torch.int64) -> Tensor:
+    """A channel in which the template and padding are zero."""
+    values = (0,) * (layout.before + layout.between + layout.after + 3)
+    return tokens.place(layout, Outputs(Channel(kind, values, dtype))).values

@@ -96,6 +96,9 @@ class ScanTables:
     shortest_run: int
     run_entry: int
 
+    # Whether a character of two or three bytes may give one more symbol: its range's next entry.
+    expands: bool = False
+
 
 @dataclass(frozen=True, eq=False)
 class SplitTables:

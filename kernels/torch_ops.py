@@ -6,14 +6,17 @@ the device; the price is that every byte pays for every rule.
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gputok.kernels import contract as c
 from gputok.kernels import tables as t
-from gputok.kernels.contract import Channel, Layout, Spans, output_shape
-from gputok.kernels.device import COUNTS, SOURCES, STORED, TensorTokens, constant, upload, upload_tables
-from gputok.kernels.tables import Tables
+from gputok.kernels.contract import Layout, Outputs, Placed, Spans, output_shape
+from gputok.kernels.device import constant, upload, upload_for_good
+from gputok.kernels.native.backend import NativeBackend
+from gputok.kernels.tables import Int64s, Tables
+from gputok.kernels.tensor_backend import COUNTS, SOURCES, STORED, TensorBackend, TensorTokens
 
 _NO_BYTE = 256
 
@@ -60,9 +63,16 @@ def _characters(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return points, sizes, slots
 
 
+def _with_spare(ids: Tensor) -> Tensor:
+    """Cells that hold no token still look one up, so there must be one."""
+    return ids if len(ids) else ids.new_zeros(1)
+
+
 class TorchTokens(TensorTokens):
-    def place(self, layout: Layout, channel: Channel, mask: bool) -> tuple[Tensor, Tensor | None]:
-        device = self.header.device
+    """Every text is stored, or, if there are no `offsets`, spans one byte with each token."""
+
+    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+        channel, device = outputs.channel, self.device_header().device
         plan = self._implied_plan(layout) if layout.plan is None else upload(layout.plan, device)
         fixed = layout.before + layout.between + layout.after
         columns = torch.arange(layout.width, device=device)[None]
@@ -86,24 +96,25 @@ class TorchTokens(TensorTokens):
             slots.masked_fill(is_first, fixed).masked_fill(is_second, fixed + 1).where(attended, fixed + 2)
         )
         out = constant(channel.values, device)[slots]
-        if channel.kind == c.POSITIONS:
-            out = columns.where(attended, out)
-        elif channel.kind != c.CONSTANT:
-            sources = self.header[SOURCES]
-            first = sources[plan[..., c.FIRST_TEXT]] + plan[..., c.FIRST_SKIP] + in_first
-            second = sources[plan[..., c.SECOND_TEXT]] + plan[..., c.SECOND_SKIP] + in_second
-            in_text = is_first | is_second
-            tokens = first.where(is_first, second) * in_text
+        if channel.kind != c.CONSTANT:
+            texts = plan[..., c.FIRST_TEXT].where(is_first, plan[..., c.SECOND_TEXT])
+            first, second = plan[..., c.FIRST_SKIP] + in_first, plan[..., c.SECOND_SKIP] + in_second
+            in_text, ranks = is_first | is_second, first.where(is_first, second)
+            tokens = (self.device_header()[SOURCES][texts] + ranks) * in_text
             assert self.ids is not None
             if channel.kind == c.IDS:
                 out = self.ids[tokens].where(in_text, out)
-            elif self.offsets is not None:
-                out = self.offsets[tokens] * in_text[..., None]
-        out = out.to(channel.dtype).reshape(output_shape(layout, channel))
-        return out, attended.to(channel.dtype) if mask else None
+            else:
+                spans = torch.stack([ranks, ranks + 1], -1) if self.offsets is None else self.offsets[tokens]
+                out = spans * in_text[..., None]
+        return Placed(
+            out.to(channel.dtype).reshape(output_shape(layout, channel)),
+            attended.to(channel.dtype) if outputs.mask else None,
+            columns * attended if outputs.positions else None,
+        )
 
     def _implied_plan(self, layout: Layout) -> Tensor:
-        counts = self.header[COUNTS]
+        counts = self.device_header()[COUNTS]
         plan = counts.new_zeros(layout.rows, c.PLAN_COLUMNS)
         plan[:, c.FIRST_TEXT] = torch.arange(layout.rows, device=counts.device)
         plan[:, c.FIRST_KEEP] = counts.clamp(max=layout.budget)
@@ -111,21 +122,29 @@ class TorchTokens(TensorTokens):
         return plan
 
 
-class TorchBackend:
-    def __init__(self, tables: Tables, device: torch.device) -> None:
-        self._tables = tables
-        self._arrays = upload_tables(tables, device)
+class TorchBackend(TensorBackend):
+    def __init__(self, tables: Tables, device: torch.device, host: NativeBackend) -> None:
+        super().__init__(tables, device, host)
+        arrays = {name: value for name, value in vars(tables.scan).items() if isinstance(value, np.ndarray)}
+        self._arrays = {name: upload_for_good(array, device) for name, array in arrays.items()}
 
-    def plain_rows(self, spans: Spans, row: c.PlainRow) -> None:
-        return None
+    def _needs_scratch(self) -> bool:
+        return True
 
-    def adopt_direct(self, data: Tensor, header: Tensor) -> TorchTokens:
-        ids = self._arrays["direct_ids"][data.int()]
-        return TorchTokens(header, torch.cat([ids, ids.new_zeros(1)]), None)
+    def _direct_tokens(self, data: Tensor, header: Tensor) -> TorchTokens:
+        return TorchTokens(header, _with_spare(self._arrays["direct_ids"][data.int()]))
 
-    def tokenize(self, spans: Spans, watch: int, offsets: bool) -> TorchTokens:
+    def _stored_tokens(self, ids: Tensor, header: Int64s) -> TorchTokens:
+        tokens = TorchTokens(upload(header, self.device), _with_spare(ids.int()))
+        tokens.known_counts = header[COUNTS]
+        return tokens
+
+    def _tokenize_spans(self, spans: Spans, watch: int, offsets: bool) -> TorchTokens:
         values, places, text_ends = _end_to_end(spans)
-        entries, begins, ends = self._scan(values, places)
+        entries, extras, begins, ends = self._scan(values, places)
+        if self._tables.scan.expands:
+            entries, text_ends = torch.stack([entries, extras], 1).flatten(), 2 * text_ends
+            begins, ends = begins.repeat_interleave(2), ends.repeat_interleave(2)
         emits = entries & t.SILENT == 0
         ranks = emits.cumsum(0)
         # Slot 0 takes what the silent bytes write.
@@ -141,13 +160,15 @@ class TorchBackend:
             torch.stack([counts, ranks[text_ends] - counts + 1, STORED + flagged]), ids, token_spans
         )
 
-    def _scan(self, values: Tensor, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each byte's entry, and the span in its text of what that entry stands for."""
+    def _scan(self, values: Tensor, places: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each byte's entry, its extra entry, and the span in its text of what they stand for."""
         arrays, is_byte = self._arrays, values != _NO_BYTE
         points, sizes, slots = _characters(values)
         ranges = (torch.searchsorted(arrays["range_starts"], points, right=True) - 1).clamp(min=0)
         own, shared = arrays["byte_entries"][values & 255], arrays["range_entries"][ranges, slots]
         entries = shared.where((sizes > 1) & (shared != t.BYTEWISE), own).where(is_byte, t.SILENT)
+        has_extra = (sizes > 1) & (sizes < 4) & (slots == sizes - 1)
+        extras = arrays["range_entries"][ranges, sizes.clamp(max=3)].where(has_extra, t.SILENT)
         begins, ends = places - slots, places - slots + sizes
         if self._tables.scan.shortest_run:
             in_run = (arrays["byte_roles"][values & 255] & t.IN_RUN != 0) & is_byte
@@ -163,9 +184,10 @@ class TorchBackend:
         accepted = (lengths > 0) & ~self._covered(lengths) & ~rejected
         stripped = before * (rules & t.STRIPS_LEFT != 0) | after * (rules & t.STRIPS_RIGHT != 0)
         added = added.where(stripped & t.SPACE_CHARACTER == 0, added | self._tables.scan.stripping_flag)
-        entries = added.where(accepted, entries).masked_fill(self._covered(lengths * accepted), t.SILENT)
+        hidden = self._covered(lengths * accepted)
+        entries = added.where(accepted, entries).masked_fill(hidden, t.SILENT)
         entries |= added & t.SEQUENTIAL * (lengths > 0).int()
-        return entries, begins, (places + lengths).where(accepted, ends)
+        return entries, extras.masked_fill(hidden, t.SILENT), begins, (places + lengths).where(accepted, ends)
 
     def _replace_runs(self, entries: Tensor, in_run: Tensor) -> Tensor:
         length = in_run.int()

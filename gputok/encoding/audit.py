@@ -13,9 +13,8 @@ from gputok.compiler.unicode import Bools
 from gputok.definition.patterns import SPACE
 from gputok.definition.types import Definition
 from gputok.encoding.fixes import Fixes
-from gputok.encoding.host import FlatTokens, Host
 from gputok.kernels import tables as t
-from gputok.kernels.native.backend import NativeTokens
+from gputok.kernels.native.backend import FlatTokens, NativeBackend, NativeTokens
 from gputok.kernels.tables import Int64s, Tables
 from gputok.losses import Losses
 
@@ -78,7 +77,7 @@ def _place_to_resume(segment: bytes, tokens: FlatTokens) -> int:
 
 
 class Auditor:
-    def __init__(self, definition: Definition, tables: Tables, host: Host) -> None:
+    def __init__(self, definition: Definition, tables: Tables, host: NativeBackend) -> None:
         self._tables, self._host = tables, host
         self.fixes = Fixes(definition, tables)
         self._unk_id = tables.model.unk_id

@@ -15,6 +15,10 @@ class Batch(dict[str, Any]):
             return self[name]
         raise AttributeError(f"this batch has no {name!r}, only {', '.join(self)}")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # `torch.load` can call a class that it trusts, but fills only plain dicts item by item.
+        return type(self), (dict(self),), vars(self) or None
+
     def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Batch:
         """A batch with every tensor on `device`."""
 
@@ -24,3 +28,6 @@ class Batch(dict[str, Any]):
             return value.to(device, non_blocking=non_blocking) if isinstance(value, torch.Tensor) else value
 
         return Batch({name: moved(value) for name, value in self.items()})
+
+
+torch.serialization.add_safe_globals([Batch])

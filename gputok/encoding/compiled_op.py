@@ -5,6 +5,7 @@ Only a trace imports this module, since an operator's dispatch would slow down e
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,13 @@ from gputok.encoding.encoder import ENCODERS
 from gputok.encoding.inputs import checked_spans
 from gputok.encoding.options import Request
 
+_SCHEMA = "(Tensor data, Tensor lengths, Tensor? starts, SymInt encoder, str request) -> Tensor[]"
+# From torch 2.8, an operator with this tag stays out of the CUDA graphs of mode="reduce-overhead".
+_UNSAFE_TAG = getattr(torch.Tag, "cudagraph_unsafe", None)
+_WHY_NOT_TRACED = (
+    "gputok traces encode_bytes only with padding='max_length', truncation=True and a pad token; and, before "
+    "torch 2.8, only if it need not wait for the GPU"
+)
 # By their descriptions, which hold everything that decides the outputs' shapes: compiled graphs are cached
 # on disk by their arguments.
 _REQUESTS: dict[str, Request] = {}
@@ -29,16 +37,12 @@ def _output_names(request: Request) -> list[str]:
     ]
 
 
-@torch.library.custom_op("gputok::encode_bytes", mutates_args=())
-def encode_bytes(
-    data: Tensor, lengths: Tensor, starts: Tensor | None, encoder: int, request: str
-) -> list[Tensor]:
+def _encode(data: Tensor, lengths: Tensor, starts: Tensor | None, encoder: int, request: str) -> list[Tensor]:
     batch = ENCODERS[encoder].encode(checked_spans(data, lengths, starts), _REQUESTS[request])
     return [batch[name] for name in _output_names(_REQUESTS[request])]
 
 
-@encode_bytes.register_fake
-def _outputs(
+def _empty_outputs(
     data: Tensor, lengths: Tensor, starts: Tensor | None, encoder: int, request: str
 ) -> list[Tensor]:
     resolved = _REQUESTS[request]
@@ -54,6 +58,18 @@ def _outputs(
     ]
 
 
+def _define(name: str, *tags: Any) -> Any:
+    torch.library.define(f"gputok::{name}", _SCHEMA, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    torch.library.impl(f"gputok::{name}", "default", _encode)
+    torch.library.register_fake(f"gputok::{name}", _empty_outputs)
+    return getattr(torch.ops.gputok, name).default
+
+
+encode_bytes = _define("encode_bytes")
+# The same, for calls that wait for the GPU or copy to it.
+encode_bytes_waiting = None if _UNSAFE_TAG is None else _define("encode_bytes_waiting", _UNSAFE_TAG)
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _describe(encoder: int, names: tuple[str, ...], *values: Any) -> tuple[str, ...]:
     """The request's description and its outputs' names, or nothing if their shapes depend on the data."""
@@ -64,13 +80,22 @@ def _describe(encoder: int, names: tuple[str, ...], *values: Any) -> tuple[str, 
     return (repr(request), *_output_names(request))
 
 
-@torch.compiler.disable(  # type: ignore[untyped-decorator, no-untyped-call]
-    reason="gputok traces encode_bytes only with padding='max_length', truncation=True and a pad token"
-)
-def _outside_the_graph(encoder: int, data: Any, lengths: Any, starts: Any, options: dict[str, Any]) -> Batch:
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _may_wait(encoder: int, request: str, device: torch.device, has_starts: bool) -> bool:
+    return ENCODERS[encoder].may_wait(device, has_starts, _REQUESTS[request])
+
+
+def _encode_eagerly(encoder: int, data: Any, lengths: Any, starts: Any, options: dict[str, Any]) -> Batch:
     return ENCODERS[encoder].encode(
         checked_spans(data, lengths, starts), ENCODERS[encoder].request(options, False)
     )
+
+
+# Older versions of torch take no reason for their error under fullgraph=True.
+_REASON = (
+    {"reason": _WHY_NOT_TRACED} if "reason" in inspect.signature(torch.compiler.disable).parameters else {}
+)
+_outside_the_graph: Callable[..., Batch] = torch.compiler.disable(_encode_eagerly, **_REASON)  # type: ignore[no-untyped-call]
 
 
 def trace(encoder: int, data: Any, lengths: Any, starts: Any, options: dict[str, Any]) -> Batch:
@@ -78,7 +103,11 @@ def trace(encoder: int, data: Any, lengths: Any, starts: Any, options: dict[str,
     values = [len(range(value)) if type(value) is int and value > 1 else value for value in options.values()]
     described = _describe(encoder, tuple(options), *values)
     if not described:
-        untraced: Callable[..., Batch] = _outside_the_graph
-        return untraced(encoder, data, lengths, starts, options)
-    outputs = encode_bytes(data, lengths, starts, encoder, described[0])
+        return _outside_the_graph(encoder, data, lengths, starts, options)
+    copies_bounds = lengths.device != data.device or (starts is not None and starts.device != data.device)
+    waits = copies_bounds or _may_wait(encoder, described[0], data.device, starts is not None)
+    if waits and encode_bytes_waiting is None and data.is_cuda:
+        return _outside_the_graph(encoder, data, lengths, starts, options)
+    operator = encode_bytes_waiting if waits and encode_bytes_waiting is not None else encode_bytes
+    outputs = operator(data, lengths, starts, encoder, described[0])
     return Batch({name: outputs[number] for number, name in enumerate(described[1:])})

@@ -17,7 +17,7 @@ from gputok.definition.types import ReplaceRun, ReplaceText, SplitText
 from gputok.encoding.audit import FAULTS, Audit
 from gputok.encoding.decoding import Detokenizer
 from gputok.encoding.encoder import Encoder
-from gputok.encoding.inputs import Texts, checked_spans, text_tuple
+from gputok.encoding.inputs import Texts, checked_spans, immutable_texts, text_tuple
 from gputok.encoding.options import Options, resolve_device
 from gputok.kernels import tables as t
 from gputok.loading.source import Source
@@ -39,6 +39,7 @@ class CompiledTokenizer:
         self.definition = parse_definition(source.document)
         compiled = compile_definition(self.definition)
         self.tables, self.host_rules = compiled.tables, compiled.host_rules
+        self.scan_on_host = compiled.scan_on_host
         self.encoder = Encoder(source, self.definition, compiled, backend)
         self.auditor = self.encoder.auditor
         self.role_ids = {role: self.definition.vocab[token] for role, token in source.roles.items()}
@@ -93,11 +94,11 @@ class CompiledTokenizer:
         return [id for id, _ in template.before], [id for id, _ in template.between + template.after]
 
     def describe_backend(self, device: torch.device | str = "cpu") -> str:
-        name = self.encoder.backend_for(resolve_device(device))
-        return f"native ({self.encoder.host.backend.isa})" if name == "native" else name
+        name = self.encoder.backends.name_on(resolve_device(device))
+        return f"native ({self.encoder.host.isa})" if name == "native" else name
 
     def audit(self, texts: Texts) -> Audit:
-        items = text_tuple(texts, "texts")
+        items = immutable_texts(text_tuple(texts, "texts"))
         tokens = self.encoder.host.tokenize(items, FAULTS, False)
         return self.auditor.audit(tokens, np.array([isinstance(item, str) for item in items], bool))
 

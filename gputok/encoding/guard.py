@@ -44,20 +44,18 @@ class Guard:
         self.text_flags = self.byte_flags if strict else tables.possible_flags & _WARNED_OF
 
     def check(
-        self, tokens: NativeTokens, texts: Sequence[object], is_pair: bool, rows: Sequence[int] | None = None
+        self, tokens: NativeTokens, numbers: Sequence[int], texts: Sequence[object], is_pair: bool
     ) -> None:
-        """`texts` is empty for spans. `rows` numbers the texts, if they are only some of a batch."""
+        """`tokens` are those of the texts with these `numbers` in the batch. `texts` is empty for spans."""
         for faults in self._auditor.faults(tokens, self.text_flags):
             worthy = faults.is_dropped | (
                 self._tables.scan.byte_entries[np.minimum(faults.points, 128)] & t.MISCASED != 0
             )
             for at in np.flatnonzero(worthy | self.strict)[:1]:
-                number, point = int(faults.rows[at]), int(faults.points[at])
+                number, point = numbers[faults.rows[at]], int(faults.points[at])
                 in_str = bool(texts) and isinstance(texts[number], str)
                 position = int((faults.character_positions if in_str else faults.byte_positions)[at])
-                side, row = (
-                    divmod(number, len(texts) // 2) if is_pair else (0, rows[number] if rows else number)
-                )
+                side, row = divmod(number, len(texts) // 2) if is_pair else (0, number)
                 fate = "is dropped" if faults.is_dropped[at] else "becomes the unknown token"
                 fix = self._auditor.fixes.for_character(chr(point))
                 remedy = f"load the tokenizer with {fix.describe()} to keep it, and " if fix else ""

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from gputok.encoding.sizes import require_mostly_filled
 from gputok.kernels.contract import Spans
-from gputok.kernels.device import upload
 from gputok.kernels.native.backend import NUMPY_TYPES
 from gputok.kernels.tables import Int64s
 
@@ -123,7 +122,7 @@ def _require_within(values: Int64s, limits: Int64s | int, name: str, meaning: st
 
 
 def checked_spans(data: object, lengths: object, starts: object) -> Spans:
-    """Spans with every tensor beside the data. Numbers on the host are checked; a GPU clamps its own."""
+    """Starts and lengths on the host are checked; a GPU clamps its own."""
     data = _tensor(data, "data")
     if data.dtype is not torch.uint8:
         raise TypeError(f"data must be a uint8 tensor of bytes, not {data.dtype}; gputok.to_bytes makes one")
@@ -141,13 +140,12 @@ def checked_spans(data: object, lengths: object, starts: object) -> Spans:
     if begins is not None and begins.is_cpu:
         _require_within(begins.numpy(), longest, "starts", "the size of data")
         limits = longest - begins.numpy()
-        begins = begins if data.is_cpu else upload(begins.numpy(), device)
     if lengths.is_cpu:
         sizes = lengths.numpy()
         _require_within(sizes, limits, "lengths", "which is where its bytes end")
         if begins is not None:
             longest = int(sizes.max(initial=0))
-        capacity, lengths = int(sizes.sum()), lengths if data.is_cpu else upload(sizes, device)
-    if lengths.device != device or (begins is not None and begins.device != device):
+        capacity = int(sizes.sum())
+    if any(part is not None and not part.is_cpu and part.device != device for part in (lengths, begins)):
         raise ValueError(f"data is on {device}; put lengths and starts there too, or on the host")
     return Spans(data.contiguous().view(-1), begins, lengths, longest, capacity)

@@ -13,10 +13,9 @@ from gputok.compiler.unicode import contains
 from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.patterns import SPACE
 from gputok.definition.types import Definition
-from gputok.encoding.outputs import place_plain
 from gputok.encoding.planning import row_lengths
 from gputok.kernels import contract as c
-from gputok.kernels.contract import Channel, Layout, Tokens
+from gputok.kernels.contract import Channel, Layout, Outputs, Tokens, place_plain
 from gputok.kernels.device import upload, upload_for_good
 
 
@@ -46,12 +45,14 @@ class OffsetFinder:
         if not wide and not self._spaces.any():
             return offsets
         fixed = layout.before + layout.between + layout.after
-        sides = tokens.place(layout, Channel(c.CONSTANT, (*[0] * fixed, 1, 2, 0), torch.int64), False)[0]
+        which_text = Channel(c.CONSTANT, (*[0] * fixed, 1, 2, 0), torch.int64)
+        placed = tokens.place(layout, Outputs(which_text, positions=bool(self._spaces.any())))
+        sides = placed.values
         numbers = _text_numbers(layout, sides)
         if wide:
             offsets = _in_characters(offsets, numbers, wide, len(texts))
-        if self._spaces.any():
-            offsets = self._trimmed(offsets, ids, sides, place_plain(tokens, layout, c.POSITIONS))
+        if placed.positions is not None:
+            offsets = self._trimmed(offsets, ids, sides, placed.positions)
         return offsets
 
     def _trimmed(self, offsets: Tensor, ids: Tensor, sides: Tensor, positions: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from gputok.definition.types import Definition, Template
-from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, PlainRow
+from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Outputs
 from gputok.kernels.native.backend import NUMPY_TYPES
 from gputok.loading.source import Side, Source
 
@@ -83,13 +83,9 @@ class Request:
     device: torch.device | None
 
     @cached_property
-    def plain_row(self) -> PlainRow | None:
-        extra = self.extras or self.offsets or self.lengths or self.numpy or self.pad_left or self.keep_tail
-        if extra or self.needs_counts or not self.mask or self.ids.dtype is not torch.int64:
-            return None
-        return PlainRow(
-            self.width, self.budget, len(self.template.before), len(self.template.after), self.ids.values
-        )
+    def outputs(self) -> Outputs:
+        """What the main pass writes. Type ids, the special tokens' mask and offsets take a pass each."""
+        return Outputs(self.ids, self.mask, positions=self.shape == "packed")
 
     @cached_property
     def needs_counts(self) -> bool:

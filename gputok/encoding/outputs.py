@@ -13,7 +13,7 @@ from gputok.encoding.batch import Batch
 from gputok.encoding.options import Request
 from gputok.encoding.planning import row_lengths
 from gputok.kernels import contract as c
-from gputok.kernels.contract import Channel, Layout, Tokens
+from gputok.kernels.contract import Layout, Outputs, Placed, Tokens
 from gputok.kernels.device import download, upload
 
 
@@ -29,15 +29,14 @@ class NoTokens:
     def counts(self) -> Any:
         return np.zeros(0, np.int64)
 
-    def place(self, layout: Layout, channel: Channel, mask: bool) -> tuple[Tensor, Tensor | None]:
-        out = torch.empty(c.output_shape(layout, channel), dtype=channel.dtype, device=self._device)
-        return out, torch.empty_like(out) if mask else None
+    def flagged(self) -> dict[int, bytes]:
+        return {}
 
-
-def place_plain(tokens: Tokens, layout: Layout, kind: int, dtype: torch.dtype = torch.int64) -> Tensor:
-    """A channel in which fixed tokens and padding are zero."""
-    values = (0,) * (layout.before + layout.between + layout.after + 3)
-    return tokens.place(layout, Channel(kind, values, dtype), False)[0]
+    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+        shape = c.output_shape(layout, outputs.channel)
+        out = torch.empty(shape, dtype=outputs.channel.dtype, device=self._device)
+        positions = out.new_empty(shape[:2], dtype=torch.int64) if outputs.positions else None
+        return Placed(out, torch.empty_like(out) if outputs.mask else None, positions)
 
 
 def assemble(
@@ -45,12 +44,12 @@ def assemble(
 ) -> Batch:
     if layout.width >= 2**31 and request.shape == "packed":
         raise ValueError("a packed batch must hold fewer than 2**31 tokens, as cu_seq_lens_q is int32")
-    ids, mask = tokens.place(layout, request.ids, request.mask)
+    ids, mask, positions = tokens.place(layout, request.outputs)
     batch = Batch(input_ids=ids)
     if mask is not None:
         batch["attention_mask"] = mask
     for name, channel in request.extras:
-        batch[name] = tokens.place(layout, channel, False)[0]
+        batch[name] = tokens.place(layout, Outputs(channel)).values
     if request.offsets:
         batch["offset_mapping"] = find_offsets(ids)
     if layout.plan is None:
@@ -64,7 +63,7 @@ def assemble(
             {name: list(flat[0].split_with_sizes(lengths.tolist())) for name, flat in batch.items()}
         )
     elif request.shape == "packed":
-        batch["position_ids"] = place_plain(tokens, layout, c.POSITIONS)
+        batch["position_ids"] = positions
         bounds = upload(np.append(0, layout.plan[:, c.ROW_END]).astype(np.int32), ids.device)
         longest = int(lengths.max(initial=0))
         batch.update(cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, max_length_q=longest, max_length_k=longest)

@@ -46,8 +46,10 @@ class Tokens:
     def gather(self, header: NDArray[Any], out: NDArray[np.uint8], /) -> None:
         """Copy the texts end to end. `header` gets int64 [3, count]: lengths, starts and zeros."""
 
-    def place(self, *arguments: object) -> tuple[Block, Block | None]:
-        """Takes the fields of a `Layout`; a channel's kind, values and item size; and whether to mask."""
+    def place(self, *arguments: object) -> tuple[Block, Block | None, Block | None]:
+        """Takes the fields of a `Layout`; a channel's kind, values and item size; and whether to write the
+        mask and the positions. Gives the fields of `Placed`.
+        """
 
 @final
 class Tables:
@@ -61,9 +63,20 @@ class Tables:
         starts: NDArray[np.int64] | None,
         lengths: NDArray[np.int64],
         longest: int,
+        minus: bytes | None,
+        complement: bytes | None,
         watch: int,
         offsets: bool,
         survey: bool,
+        threads: int,
+        /,
+    ) -> Tokens: ...
+    def adopt_spans(
+        self,
+        ids: NDArray[Any],
+        starts: NDArray[np.int64] | None,
+        lengths: NDArray[np.int64],
+        longest: int,
         threads: int,
         /,
     ) -> Tokens: ...

@@ -1,20 +1,28 @@
-"""The native back end behind the contract."""
+"""The native back end: C with vector loops, and the caller's own rules for the texts that the tables flag."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from gputok.kernels.contract import Channel, Layout, Spans, output_shape
+from gputok.kernels import contract as c
+from gputok.kernels import tables as t
+from gputok.kernels.contract import Layout, Outputs, Placed, Spans, Texts, output_shape, place_plain
 from gputok.kernels.native import _native
-from gputok.kernels.tables import Int64s, Tables
+from gputok.kernels.spans import on_host
+from gputok.kernels.tables import Int32s, Int64s, Tables
 
 NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
     for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 }
+# Takes a text that raised HOST_RULE or HOST_OFFSETS. Gives its symbols, and the span of bytes of each.
+HostRules = Callable[[bytes], tuple[Int32s, Int64s]]
 
 
 def chosen_isa() -> str:
@@ -31,11 +39,19 @@ def pooled_like(tensor: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(np.ndarray(tensor.shape, NUMPY_TYPES[tensor.dtype], block))
 
 
-class NativeTokens:
-    __slots__ = ("core", "extremes")
+class FlatTokens(NamedTuple):
+    """The tokens of several texts, end to end, with no template."""
 
-    def __init__(self, core: _native.Tokens) -> None:
-        self.core = core
+    counts: Int64s
+    ids: Tensor
+    offsets: Tensor | None
+
+
+class NativeTokens:
+    __slots__ = ("_watch", "core", "extremes")
+
+    def __init__(self, core: _native.Tokens, watch: int) -> None:
+        self.core, self._watch = core, watch
         self.extremes = core.extremes
 
     def _column(self, number: int) -> Int64s:
@@ -46,38 +62,92 @@ class NativeTokens:
         return self._column(0)
 
     def raising(self, flags: int) -> Int64s:
-        """The texts that raised one of these watched flags."""
+        """The numbers of the texts that raised one of these watched flags."""
         return np.flatnonzero(self._column(1) & flags)
 
     def sizes(self) -> Int64s:
+        """The number of bytes in each text."""
         return self._column(2)
 
-    def place(self, layout: Layout, channel: Channel, mask: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def texts_raising(self, flags: int) -> dict[int, bytes]:
+        if not self.core.flags & flags:
+            return {}
+        return {number: self.core.text_bytes(number) for number in self.raising(flags).tolist()}
+
+    def flagged(self) -> dict[int, bytes]:
+        return self.texts_raising(self._watch)
+
+    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+        channel, wants_mask, wants_positions = outputs
         dtype, shape = NUMPY_TYPES[channel.dtype], output_shape(layout, channel)
-        out, attention = self.core.place(*layout, channel.kind, channel.values, dtype.itemsize, mask)
-        return (
-            torch.from_numpy(np.ndarray(shape, dtype, out)),
-            None if attention is None else torch.from_numpy(np.ndarray(shape, dtype, attention)),
+        values, mask, positions = self.core.place(
+            *layout, channel.kind, channel.values, dtype.itemsize, wants_mask, wants_positions
+        )
+        return Placed(
+            torch.from_numpy(np.ndarray(shape, dtype, values)),
+            None if mask is None else torch.from_numpy(np.ndarray(shape, dtype, mask)),
+            None if positions is None else torch.from_numpy(np.ndarray(shape[:2], np.int64, positions)),
         )
 
 
 class NativeBackend:
-    def __init__(self, tables: Tables) -> None:
+    device, writes_on_host = torch.device("cpu"), True
+
+    def __init__(self, tables: Tables, host_rules: HostRules) -> None:
         self.isa = chosen_isa()
-        self._core = _native.Tables(tables, self.isa)
+        self.core = _native.Tables(tables, self.isa)
+        self._possible_flags, self._host_rules = tables.possible_flags, host_rules
 
-    def tokenize(
-        self, source: Spans | tuple[object, ...], watch: int, offsets: bool, survey: bool = False
-    ) -> NativeTokens:
-        """Takes strs and bytes too, and reads them in place.
+    def rule_flags(self, offsets: bool) -> int:
+        """The flags of the texts that need the host's rules."""
+        return self._possible_flags & (t.HOST_RULE | t.HOST_OFFSETS * offsets)
 
-        A survey only scans: it finds the flags and counts the symbols, and cannot be placed.
-        """
-        threads = torch.get_num_threads()
-        if not isinstance(source, Spans):
-            return NativeTokens(self._core.tokenize_texts(source, watch, offsets, survey, threads))
-        starts = None if source.starts is None else source.starts.numpy()
-        arrays = (source.data.numpy(), starts, source.lengths.numpy())
+    def tokenize(self, texts: Texts, watch: int, offsets: bool) -> NativeTokens:
+        rules = self.rule_flags(offsets)
+        tokens = NativeTokens(self._read(texts, watch | rules, offsets, False), watch)
+        if tokens.core.flags & rules:
+            for number in tokens.raising(rules).tolist():
+                tokens.core.rescan(number, *self._host_rules(tokens.core.text_bytes(number)))
+        return tokens
+
+    def survey(self, texts: Texts, watch: int) -> NativeTokens:
+        """Only scans: the result has the flags and the number of symbols, and cannot be placed."""
+        return NativeTokens(self._read(texts, watch, False, True), watch)
+
+    def adopt(self, ids: Spans) -> NativeTokens:
+        data, starts, lengths = _arrays(ids)
         return NativeTokens(
-            self._core.tokenize_spans(*arrays, source.longest, watch, offsets, survey, threads)
+            self.core.adopt_spans(data, starts, lengths, ids.longest, torch.get_num_threads()), 0
         )
+
+    def may_wait(self, has_starts: bool, watch: int, offsets: bool) -> bool:
+        return False
+
+    def flat_tokens(self, texts: tuple[bytes, ...], offsets: bool) -> FlatTokens:
+        tokens = self.tokenize(texts, 0, offsets)
+        counts = tokens.counts()
+        plan = np.zeros((len(texts), c.PLAN_COLUMNS), np.int64)
+        plan[:, c.FIRST_TEXT] = range(len(texts))
+        plan[:, c.FIRST_KEEP] = counts
+        plan[:, c.ROW_END] = counts.cumsum()
+        layout = Layout(len(texts), int(counts.sum()), c.UNLIMITED, False, False, 0, 0, 0, plan, packed=True)
+        ids = place_plain(tokens, layout, c.IDS, torch.int32)[0]
+        return FlatTokens(counts, ids, place_plain(tokens, layout, c.OFFSETS)[0] if offsets else None)
+
+    def _read(self, texts: Texts, watch: int, offsets: bool, survey: bool) -> _native.Tokens:
+        """Reads each str, bytes or span where it lies."""
+        threads = torch.get_num_threads()
+        if not isinstance(texts, Spans):
+            return self.core.tokenize_texts(texts, watch, offsets, survey, threads)
+        minus, complement = (
+            (texts.strands.minus.tobytes(), texts.strands.complement) if texts.strands else (None, None)
+        )
+        data, starts, lengths = _arrays(texts)
+        return self.core.tokenize_spans(
+            data, starts, lengths, texts.longest, minus, complement, watch, offsets, survey, threads
+        )
+
+
+def _arrays(spans: Spans) -> tuple[np.ndarray, Int64s | None, Int64s]:
+    data, starts, lengths = (spans if spans.data.is_cpu else on_host(spans))[:3]
+    return data.numpy(), None if starts is None else starts.numpy(), lengths.numpy()

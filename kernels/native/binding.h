@@ -29,6 +29,7 @@ extern PyTypeObject *tokens_type;
 
 PyObject *tokenize_texts(TablesObject *self, PyObject *args);
 PyObject *tokenize_spans(TablesObject *self, PyObject *args);
+PyObject *adopt_spans(TablesObject *self, PyObject *args);
 PyObject *decode(PyObject *module, PyObject *args);
 
 /* A converter for PyArg_ParseTuple, from a name to a `const Isa *`. */

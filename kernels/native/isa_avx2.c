@@ -45,6 +45,12 @@ TARGET INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
     return _mm256_blendv_epi8(look_up_half(map->rows, bytes), upper, is_upper);
 }
 
+TARGET INLINE Bytes reversed(Bytes bytes) {
+    static const uint8_t within_halves[16] = {15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0};
+    bytes = _mm256_shuffle_epi8(bytes, load_twice(within_halves));
+    return _mm256_permute2x128_si256(bytes, bytes, 1);
+}
+
 TARGET INLINE void store_vector(__m256i *out, __m256i vector, bool streams) {
     if (streams) _mm256_stream_si256(out, vector); else _mm256_storeu_si256(out, vector);
 }
@@ -72,5 +78,5 @@ TARGET INLINE void store_widened(void *out, Bytes values, int item_size, bool st
 static bool available(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
 }
-const Isa isa_avx2 = {"avx2", available, all_in_set, map_prefix, spell_prefix, place_range};
+const Isa isa_avx2 = {"avx2", available, LOOPS};
 #endif

@@ -31,6 +31,12 @@ TARGET INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
     return _mm512_permutex2var_epi8(map->low, bytes, map->high);
 }
 
+TARGET INLINE Bytes reversed(Bytes bytes) {
+    const __m512i within_lanes = _mm512_broadcast_i32x4(_mm_setr_epi8(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
+    bytes = _mm512_shuffle_epi8(bytes, within_lanes);
+    return _mm512_permutexvar_epi64(_mm512_setr_epi64(6, 7, 4, 5, 2, 3, 0, 1), bytes);
+}
+
 TARGET INLINE void store_vector(__m512i *out, __m512i vector, bool streams) {
     if (streams) _mm512_stream_si512(out, vector); else _mm512_storeu_si512(out, vector);
 }
@@ -63,5 +69,5 @@ static bool available(void) {
     return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("bmi2");
 }
-const Isa isa_avx512 = {"avx512", available, all_in_set, map_prefix, spell_prefix, place_range};
+const Isa isa_avx512 = {"avx512", available, LOOPS};
 #endif

@@ -28,6 +28,11 @@ INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
     return vqtbx4q_u8(vqtbl4q_u8(map->low, bytes), map->high, vsubq_u8(bytes, vdupq_n_u8(64)));
 }
 
+INLINE Bytes reversed(Bytes bytes) {
+    uint8x16_t halves = vrev64q_u8(bytes);
+    return vextq_u8(halves, halves, 8);
+}
+
 INLINE void store_widened(void *out, Bytes values, int item_size, bool streams) {
     (void)streams; /* Arm cores notice a stream of stores by themselves. */
     if (item_size == 1) {
@@ -56,5 +61,5 @@ INLINE void store_widened(void *out, Bytes values, int item_size, bool streams) 
 #include "loops.h"
 
 static bool available(void) { return true; }
-const Isa isa_neon = {"neon", available, all_in_set, map_prefix, spell_prefix, place_range};
+const Isa isa_neon = {"neon", available, LOOPS};
 #endif

@@ -12,6 +12,7 @@ INLINE Set load_set(const ByteSet *set) { return set; }
 INLINE size_t first_outside(Set set, Bytes byte) { return in_set(set, byte); }
 INLINE Map load_map(const ByteMap *map) { return map->narrow; }
 INLINE Bytes map_bytes(const Map *map, Bytes byte) { return (*map)[byte & 127]; }
+INLINE Bytes reversed(Bytes byte) { return byte; }
 
 INLINE void store_item(void *out, int64_t index, int64_t value, int item_size);
 INLINE void store_widened(void *out, Bytes value, int item_size, bool streams) {
@@ -22,4 +23,4 @@ INLINE void store_widened(void *out, Bytes value, int item_size, bool streams) {
 #include "loops.h"
 
 static bool available(void) { return true; }
-const Isa isa_scalar = {"scalar", available, all_in_set, map_prefix, spell_prefix, place_range};
+const Isa isa_scalar = {"scalar", available, LOOPS};

@@ -5,6 +5,7 @@
  *   load_bytes(bytes)
  *   Set, load_set(set), first_outside(set, vector)       LANES if every byte is inside
  *   Map, load_map(map), map_bytes(map, vector)
+ *   reversed(vector)
  *   store_widened(out, vector, item_size, streams)       streaming goes around the caches, and needs an aligned `out`
  *
  * No loop reads or writes outside its arguments: the last vector of a run overlaps the one before it.
@@ -68,6 +69,17 @@ TARGET static size_t spell_prefix(const ByteSet *set, const ByteMap *map, const 
         store_widened(out + at, map_bytes(&letters, vector), 1, false);
     }
     return at;
+}
+
+TARGET static void map_reversed(const ByteMap *map, const uint8_t *bytes, size_t size, uint8_t *out) {
+    if (size < LANES) {
+        for (size_t at = 0; at < size; at++) out[at] = map->narrow[bytes[size - 1 - at] & 127];
+        return;
+    }
+    Map values = load_map(map);
+    for (size_t at = 0; at < size - LANES; at += LANES)
+        store_widened(out + at, reversed(map_bytes(&values, load_bytes(bytes + size - LANES - at))), 1, false);
+    store_widened(out + size - LANES, reversed(map_bytes(&values, load_bytes(bytes))), 1, false);
 }
 
 TARGET INLINE void store_item(void *out, int64_t index, int64_t value, int item_size) {
@@ -135,6 +147,8 @@ TARGET INLINE void place_text(const Placement *job, const Map *map, Cursor *curs
     void *out = job->out;
     if (kind == CONSTANT) {
         fill(job, out, cells.at, cells.count, constant, item_size);
+    } else if (kind == OFFSETS && !text->tokens.values) {
+        for (int64_t i = 0; i < cells.count; i++) ((Span *)out)[cells.at + i] = (Span){from + i, from + i + 1};
     } else if (kind == OFFSETS) {
         memcpy((Span *)out + cells.at, text->tokens.spans + from, (size_t)cells.count * sizeof(Span));
     } else if (kind == POSITIONS) {
@@ -155,7 +169,7 @@ TARGET INLINE void place_padding(const Placement *job, Cursor *cursor, int64_t c
     Cells cells = advance(cursor, count);
     if (cells.count <= 0) return;
     if (kind == OFFSETS) memset((Span *)job->out + cells.at, 0, (size_t)cells.count * sizeof(Span));
-    else fill(job, job->out, cells.at, cells.count, value, item_size);
+    else fill(job, job->out, cells.at, cells.count, kind == POSITIONS ? 0 : value, item_size);
 }
 
 /* The row's line of the plan, which is written to `implied` if there is no plan. */
@@ -238,3 +252,5 @@ TARGET static void place_range(const Placement *job, int64_t first, int64_t last
     else if (job->item_size == 2) place_cells(job, first, last, 2);
     else place_cells(job, first, last, 1);
 }
+
+#define LOOPS all_in_set, map_prefix, spell_prefix, map_reversed, place_range

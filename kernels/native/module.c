@@ -144,6 +144,7 @@ static void free_tables(TablesObject *self) {
 
 static PyMethodDef tables_methods[] = {{"tokenize_texts", (PyCFunction)tokenize_texts, METH_VARARGS, NULL},
                                        {"tokenize_spans", (PyCFunction)tokenize_spans, METH_VARARGS, NULL},
+                                       {"adopt_spans", (PyCFunction)adopt_spans, METH_VARARGS, NULL},
                                        {NULL, NULL, 0, NULL}};
 static PyType_Slot tables_slots[] = {
     {Py_tp_new, new_tables}, {Py_tp_dealloc, free_tables}, {Py_tp_methods, tables_methods}, {0, NULL}};

@@ -126,7 +126,7 @@ int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t wat
             raised |= emit(symbols, tables->scan.byte_entries[byte], at, at + 1);
         } else {
             const int32_t *entries = tables->scan.range_entries + 4 * range_of(tables, character.point);
-            for (int32_t i = 0; i < character.size; i++) {
+            for (int32_t i = 0; i < LESSER(character.size + tables->scan.expands, 4); i++) {
                 int32_t entry = entries[i] == BYTEWISE ? tables->scan.byte_entries[bytes[at + i]] : entries[i];
                 raised |= emit(symbols, entry, at, at + character.size);
             }

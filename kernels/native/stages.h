@@ -14,9 +14,11 @@ typedef struct {
 typedef struct {
     const uint8_t *bytes;
     size_t size;
-    Stream tokens; /* `values` is NULL if the ids are direct_map of the bytes */
+    Stream tokens; /* `values` is NULL if the ids are direct_map of the bytes, each spanning its own */
     int32_t flags; /* the watched flags that the text raised */
 } Text;
+
+enum { POSITIONS = OFFSETS + 1 }; /* a kind of output that is no channel in the contract */
 
 /* One output to write; ../contract.py explains the fields. */
 typedef struct {
@@ -41,13 +43,16 @@ typedef struct {
                          int32_t *out);
     /* Maps whole vectors of ids to `narrow` for as long as they lie in the set, and returns how many ids. */
     size_t (*spell_prefix)(const ByteSet *set, const ByteMap *map, const uint64_t *ids, size_t count, uint8_t *out);
+    /* Writes ASCII bytes from last to first, each mapped to its `narrow` value. */
+    void (*map_reversed)(const ByteMap *map, const uint8_t *bytes, size_t size, uint8_t *out);
     /* Writes the cells from `first` up to `last`, counted over all rows. */
     void (*place)(const Placement *placement, int64_t first, int64_t last);
 } Isa;
 
 extern const Isa isa_scalar, isa_avx2, isa_avx512, isa_neon;
 
-/* scan.c. `symbols` has room for one symbol a byte. Returns the watched flags that were raised. */
+/* scan.c. `symbols` has room for one symbol a byte, or two if the tables expand.
+ * Returns the watched flags that were raised. */
 int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t watch, Stream *symbols);
 
 /* join.c. Changes `symbols`. `ids` has room for frame_overlap ids a symbol. Returns UNKNOWN if some letters
@@ -73,6 +78,14 @@ typedef struct {
 bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t *direct_count);
 void place(const Isa *isa, Placement *placement, int threads);
 void gather_bytes(const Text *texts, size_t count, const int64_t *starts, uint8_t *out, int threads);
+
+/* sources.c. Both put what they write in `storage`, and return false if memory ran out. */
+/* Points each text with `minus` set at a copy of its reverse complement. `complement` has 256 entries. */
+bool turn_minus_strands(const Isa *isa, Text *texts, size_t count, const bool *minus, const uint8_t *complement,
+                        Buffer *storage);
+/* Makes tokens of texts whose `bytes` are `size` ids of `item_size` bytes. They are placed with `same_ids`. */
+bool adopt_ids(const Isa *isa, Text *texts, size_t count, int item_size, Buffer *storage);
+extern const ByteMap same_ids;
 
 /* buffers.c. `memory` is NULL if there is none to be had. */
 Buffer take_buffer(size_t size);

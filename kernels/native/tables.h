@@ -15,7 +15,7 @@
     X(BREAK_BEFORE, 1) X(BREAK_AFTER, 2) X(SEPARATOR, 4) X(STRIPPABLE, 8) X(DROPPED, 16)           \
     X(GAP_EDGE, 32) X(GROUP_SHIFT, 8) X(CHARACTERS, 0) X(GREEDY, 1) X(WORD_PIECE, 2) X(BPE, 3)          \
     X(TAIL_WORD, 0) X(TAIL_LETTERS, 1) X(TAIL_NONE, 2) X(IDS, 0) X(CONSTANT, 1)                    \
-    X(OFFSETS, 2) X(POSITIONS, 3) X(FIRST_TEXT, 0) X(FIRST_SKIP, 1) X(FIRST_KEEP, 2)               \
+    X(OFFSETS, 2) X(FIRST_TEXT, 0) X(FIRST_SKIP, 1) X(FIRST_KEEP, 2)               \
     X(SECOND_TEXT, 3) X(SECOND_SKIP, 4) X(SECOND_KEEP, 5) X(ROW_END, 6) X(PLAN_COLUMNS, 7)
 
 #define AS_ENUMERATOR(name, value) name = (value),
@@ -63,7 +63,7 @@ typedef struct {
     ARRAY(int32_t, byte_entries) ARRAY(int32_t, byte_roles) ARRAY(int32_t, direct_ids)             \
     ARRAY(int32_t, range_starts) ARRAY(int32_t, range_entries) ARRAY(int32_t, range_kinds)         \
     ARRAY(Node, added_trie) ARRAY(int32_t, added_entries) ARRAY(int32_t, added_rules)              \
-    INTEGER(stripping_flag) INTEGER(shortest_run) INTEGER(run_entry)
+    INTEGER(stripping_flag) INTEGER(shortest_run) INTEGER(run_entry) INTEGER(expands)
 #define SPLIT_FIELDS(ARRAY, INTEGER)                                                               \
     ARRAY(int32_t, traits) INTEGER(plain_letters) INTEGER(strip_left) INTEGER(strip_right)         \
     INTEGER(frame_size) INTEGER(frame_stride) INTEGER(frame_tail) INTEGER(frame_overlap)
@@ -92,6 +92,9 @@ typedef struct {
     Candidates *candidates;
     Result *results;
 } Tables;
+
+/* The most ids that one byte can give. */
+INLINE size_t ids_per_byte(const Tables *tables) { return (size_t)tables->split.frame_overlap << tables->scan.expands; }
 
 INLINE bool in_set(const ByteSet *set, uint8_t byte) { return set->rows[byte & 15] >> (byte >> 4) & 1; }
 

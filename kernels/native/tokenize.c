@@ -28,7 +28,7 @@ static void find_direct(void *context, size_t task) {
     size_t end = share_start(batch->count, batch->tasks, task + 1);
     for (size_t i = share_start(batch->count, batch->tasks, task); i < end; i++) {
         Text *text = &batch->texts[i];
-        bool is_direct = !job->offsets && job->isa->all_in_set(direct, text->bytes, text->size);
+        bool is_direct = job->isa->all_in_set(direct, text->bytes, text->size);
         text->tokens = (Stream){NULL, NULL, is_direct || !text->size ? text->size : NOT_DIRECT};
         text->flags = 0;
     }
@@ -42,7 +42,7 @@ static void scan_and_join(void *context, size_t task) {
     size_t end = share_start(batch->count, batch->tasks, task + 1);
     if (job->survey || tables->model.kind != CHARACTERS)
         for (size_t i = first; i < end; i++)
-            if (batch->texts[i].tokens.count == NOT_DIRECT) longest = GREATER(longest, batch->texts[i].size);
+            if (batch->texts[i].tokens.count == NOT_DIRECT) longest = GREATER(longest, batch->texts[i].size << tables->scan.expands);
     /* Spans, then symbols. */
     size_t span_count = job->offsets ? longest : 0;
     Buffer workspace = take_buffer(span_count * sizeof(Span) + longest * sizeof(int32_t));
@@ -71,7 +71,7 @@ static void scan_and_join(void *context, size_t task) {
 }
 
 bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t *direct_count) {
-    size_t bytes = 0, scanned_bytes = 0, overlap = (size_t)job->tables->split.frame_overlap;
+    size_t bytes = 0, scanned_bytes = 0, overlap = ids_per_byte(job->tables);
     for (size_t i = 0; i < count; i++) bytes += texts[i].size;
     Batch batch = {job, texts, count, LESSER(task_count(bytes, CHECKED_BYTES_PER_TASK, job->threads), count), false};
     run_tasks(find_direct, &batch, batch.tasks, job->threads);

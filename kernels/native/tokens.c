@@ -12,7 +12,8 @@ typedef struct {
     PyObject *sources; /* a tuple of the strs and bytes, which nobody else can change */
     Py_buffer data;    /* or the buffer that the spans lie in */
     PyObject *rescans; /* a list of the blocks that hold rescanned texts' tokens */
-    Buffer text_buffer, storage;
+    Buffer text_buffer, turned, storage; /* `turned` holds the minus strands */
+    const ByteMap *direct_map;
     Text *texts;
     Job job;
     Py_ssize_t count, bytes, scanned;
@@ -21,6 +22,7 @@ typedef struct {
 
 static void free_tokens(Tokens *self) {
     return_buffer(self->text_buffer);
+    return_buffer(self->turned);
     return_buffer(self->storage);
     PyBuffer_Release(&self->data);
     Py_XDECREF(self->sources);
@@ -35,6 +37,7 @@ static Tokens *new_tokens(TablesObject *owner, Py_ssize_t count, int watch, int 
     self->owner = (TablesObject *)Py_NewRef((PyObject *)owner);
     watch &= (WATCH_COMBINATIONS - 1) << WATCH_SHIFT;
     self->job = (Job){&owner->tables, owner->isa, watch, offsets, survey, threads};
+    self->direct_map = &owner->tables.direct_map;
     self->count = count;
     self->text_buffer = take_buffer((size_t)count * sizeof(Text));
     if ((self->texts = self->text_buffer.memory)) return self;
@@ -42,16 +45,20 @@ static Tokens *new_tokens(TablesObject *owner, Py_ssize_t count, int watch, int 
     return (Tokens *)PyErr_NoMemory();
 }
 
-static PyObject *run(Tokens *self) {
-    size_t direct = 0;
+static PyObject *out_of_memory(Tokens *self) {
+    PyErr_Format(PyExc_MemoryError, "no memory to tokenize %zd bytes at once", self->bytes);
+    Py_DECREF(self);
+    return NULL;
+}
+
+/* `minus` and `complement` may be NULL. */
+static PyObject *run(Tokens *self, const bool *minus, const uint8_t *complement) {
+    size_t direct = 0, count = (size_t)self->count;
     PyThreadState *state = release_gil_for(self->bytes);
-    bool ok = tokenize(&self->job, self->texts, (size_t)self->count, &self->storage, &direct);
+    bool ok = (!minus || turn_minus_strands(self->job.isa, self->texts, count, minus, complement, &self->turned)) &&
+              tokenize(&self->job, self->texts, count, &self->storage, &direct);
     regain_gil(state);
-    if (!ok) {
-        PyErr_Format(PyExc_MemoryError, "no memory to tokenize %zd bytes at once", self->bytes);
-        Py_DECREF(self);
-        return NULL;
-    }
+    if (!ok) return out_of_memory(self);
     self->scanned = self->count - (Py_ssize_t)direct;
     for (Py_ssize_t i = 0; self->scanned && i < self->count; i++) self->flags |= self->texts[i].flags;
     return (PyObject *)self;
@@ -87,35 +94,59 @@ PyObject *tokenize_texts(TablesObject *owner, PyObject *args) {
         self->texts[i].size = (size_t)size;
         self->bytes += size;
     }
-    return run(self);
+    return run(self, NULL, NULL);
+}
+
+/* Texts that are spans of `data`, counted in its items. Takes over all three buffers. */
+static Tokens *read_spans(TablesObject *owner, Py_buffer *data, Py_buffer *starts, Py_buffer *lengths, Py_ssize_t longest,
+                          int watch, int offsets, int survey, int threads) {
+    Py_ssize_t count = (starts->buf ? LESSER(starts->len, lengths->len) : lengths->len) / (Py_ssize_t)sizeof(int64_t);
+    Py_ssize_t items = data->len / data->itemsize;
+    Tokens *self = new_tokens(owner, count, watch, offsets, survey, threads);
+    for (Py_ssize_t i = 0; self && i < count; i++) {
+        /* Each number is read once, since another thread may be writing to the tensors. */
+        int64_t start = starts->buf ? ((const volatile int64_t *)starts->buf)[i] : i * longest;
+        int64_t size = ((const volatile int64_t *)lengths->buf)[i];
+        start = LESSER(GREATER(start, 0), items);
+        size = GREATER(LESSER(size, LESSER(longest, items - start)), 0);
+        self->texts[i].bytes = size ? (const uint8_t *)data->buf + start * data->itemsize : NULL;
+        self->texts[i].size = (size_t)size;
+        self->bytes += size;
+    }
+    PyBuffer_Release(starts);
+    PyBuffer_Release(lengths);
+    if (self) self->data = *data; else PyBuffer_Release(data);
+    return self;
 }
 
 PyObject *tokenize_spans(TablesObject *owner, PyObject *args) {
     Py_buffer data, starts, lengths;
-    Py_ssize_t longest;
+    const char *minus, *complement;
+    Py_ssize_t longest, minus_size, complement_size;
     int watch, offsets, survey, threads;
-    if (!PyArg_ParseTuple(args, "y*z*y*nippi", &data, &starts, &lengths, &longest, &watch, &offsets, &survey, &threads))
+    if (!PyArg_ParseTuple(args, "y*z*y*nz#z#ippi", &data, &starts, &lengths, &longest, &minus, &minus_size, &complement,
+                          &complement_size, &watch, &offsets, &survey, &threads))
         return NULL;
-    Py_ssize_t count = (starts.buf ? LESSER(starts.len, lengths.len) : lengths.len) / (Py_ssize_t)sizeof(int64_t);
-    Tokens *self = new_tokens(owner, count, watch, offsets, survey, threads);
-    for (Py_ssize_t i = 0; self && i < count; i++) {
-        /* Each number is read once, since another thread may be writing to the tensors. */
-        int64_t start = starts.buf ? ((const volatile int64_t *)starts.buf)[i] : i * longest;
-        int64_t size = ((const volatile int64_t *)lengths.buf)[i];
-        start = LESSER(GREATER(start, 0), data.len);
-        size = GREATER(LESSER(size, LESSER(longest, data.len - start)), 0);
-        self->texts[i].bytes = size ? (const uint8_t *)data.buf + start : NULL;
-        self->texts[i].size = (size_t)size;
-        self->bytes += size;
+    Tokens *self = read_spans(owner, &data, &starts, &lengths, longest, watch, offsets, survey, threads);
+    if (self && minus && (minus_size != self->count || complement_size != 256)) {
+        PyErr_SetString(PyExc_ValueError, "the strands do not fit the spans");
+        Py_CLEAR(self);
     }
-    PyBuffer_Release(&starts);
-    PyBuffer_Release(&lengths);
-    if (!self) {
-        PyBuffer_Release(&data);
-        return NULL;
-    }
-    self->data = data;
-    return run(self);
+    return self ? run(self, (const bool *)minus, (const uint8_t *)complement) : NULL;
+}
+
+PyObject *adopt_spans(TablesObject *owner, PyObject *args) {
+    Py_buffer data, starts, lengths;
+    Py_ssize_t longest;
+    int threads;
+    if (!PyArg_ParseTuple(args, "y*z*y*ni", &data, &starts, &lengths, &longest, &threads)) return NULL;
+    Tokens *self = read_spans(owner, &data, &starts, &lengths, longest, 0, false, false, threads);
+    if (!self) return NULL;
+    self->direct_map = &same_ids;
+    PyThreadState *state = release_gil_for(self->bytes);
+    bool ok = adopt_ids(owner->isa, self->texts, (size_t)self->count, (int)self->data.itemsize, &self->storage);
+    regain_gil(state);
+    return ok ? (PyObject *)self : out_of_memory(self);
 }
 
 static PyObject *extremes(Tokens *self, PyObject *Py_UNUSED(args)) {
@@ -212,31 +243,43 @@ static bool read_values(PyObject *tuple, const Placement *job, int64_t *values) 
     return !PyErr_Occurred();
 }
 
+/* A block for every cell of the layout, or None if it is not `wanted`. */
+static PyObject *new_output(const Placement *job, bool wanted, size_t cell_size, void **memory) {
+    size_t size;
+    if (!wanted) return Py_NewRef(Py_None);
+    if (__builtin_mul_overflow(cell_size, job->packed ? 1 : job->rows, &size) || __builtin_mul_overflow(size, job->width, &size))
+        return PyErr_NoMemory();
+    return new_block(size, memory);
+}
+
 static PyObject *place_tokens(Tokens *self, PyObject *args) {
     long long rows, width, budget, before, between, after;
-    int keep_tail, pad_left, packed, kind, item_size, wants_mask;
+    int keep_tail, pad_left, packed, kind, item_size, wants_mask, wants_positions;
     int64_t values[MOST_VALUES];
-    PyObject *value_tuple, *out = NULL, *mask = NULL, *result = NULL;
+    PyObject *value_tuple, *out = NULL, *mask = NULL, *positions = NULL, *result = NULL;
     Py_buffer plan;
-    if (!PyArg_ParseTuple(args, "LLLppLLLz*piO!ip", &rows, &width, &budget, &keep_tail, &pad_left, &before, &between,
-                          &after, &plan, &packed, &kind, &PyTuple_Type, &value_tuple, &item_size, &wants_mask))
+    if (!PyArg_ParseTuple(args, "LLLppLLLz*piO!ipp", &rows, &width, &budget, &keep_tail, &pad_left, &before, &between, &after,
+                          &plan, &packed, &kind, &PyTuple_Type, &value_tuple, &item_size, &wants_mask, &wants_positions))
         return NULL;
-    Placement job = {self->texts, &self->job.tables->direct_map, rows, width, budget, before, between, after,
+    Placement job = {self->texts, self->direct_map, rows, width, budget, before, between, after,
                      keep_tail, pad_left, packed, plan.buf, kind, item_size, values, NULL, NULL, false};
-    size_t size = kind == OFFSETS ? sizeof(Span) : (size_t)item_size;
+    Placement counting = job;
+    counting.kind = POSITIONS, counting.item_size = sizeof(int64_t);
     if (self->job.survey || (kind == OFFSETS && !self->job.offsets)) {
         PyErr_SetString(PyExc_ValueError, "these tokens were not kept");
-    } else if (__builtin_mul_overflow(size, packed ? 1 : rows, &size) || __builtin_mul_overflow(size, width, &size)) {
-        PyErr_NoMemory();
-    } else if (read_values(value_tuple, &job, values) && (out = new_block(size, &job.out)) &&
-               (mask = wants_mask ? new_block(size, &job.mask) : Py_NewRef(Py_None))) {
-        PyThreadState *state = release_gil_for((int64_t)size / item_size);
+    } else if (read_values(value_tuple, &job, values) &&
+               (out = new_output(&job, true, kind == OFFSETS ? sizeof(Span) : (size_t)item_size, &job.out)) &&
+               (mask = new_output(&job, wants_mask, (size_t)item_size, &job.mask)) &&
+               (positions = new_output(&job, wants_positions, sizeof(int64_t), &counting.out))) {
+        PyThreadState *state = release_gil_for(packed ? width : rows * width);
         place(self->job.isa, &job, self->job.threads);
+        if (wants_positions) place(self->job.isa, &counting, self->job.threads);
         regain_gil(state);
-        result = PyTuple_Pack(2, out, mask);
+        result = PyTuple_Pack(3, out, mask, positions);
     }
     Py_XDECREF(out);
     Py_XDECREF(mask);
+    Py_XDECREF(positions);
     PyBuffer_Release(&plan);
     return result;
 }

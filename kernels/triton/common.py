@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from gputok.kernels import contract, device, tables
+from gputok.kernels import contract, tables, tensor_backend
 from gputok.kernels.triton.launch import device_function
 
 SYMBOL = tl.constexpr(tables.SYMBOL)
@@ -30,7 +30,6 @@ SECOND_PAIR_MULTIPLIER = tl.constexpr(tables.PAIR_MULTIPLIERS[1])
 
 IDS = tl.constexpr(contract.IDS)
 OFFSETS = tl.constexpr(contract.OFFSETS)
-POSITIONS = tl.constexpr(contract.POSITIONS)
 FIRST_TEXT = tl.constexpr(contract.FIRST_TEXT)
 FIRST_SKIP = tl.constexpr(contract.FIRST_SKIP)
 FIRST_KEEP = tl.constexpr(contract.FIRST_KEEP)
@@ -40,11 +39,11 @@ SECOND_KEEP = tl.constexpr(contract.SECOND_KEEP)
 ROW_END = tl.constexpr(contract.ROW_END)
 PLAN_COLUMNS = tl.constexpr(contract.PLAN_COLUMNS)
 
-SOURCES = tl.constexpr(device.SOURCES)
-STATES = tl.constexpr(device.STATES)
-DIRECT = tl.constexpr(device.DIRECT)
-STORED = tl.constexpr(device.STORED)
-FLAGGED = tl.constexpr(device.FLAGGED)
+SOURCES = tl.constexpr(tensor_backend.SOURCES)
+STATES = tl.constexpr(tensor_backend.STATES)
+DIRECT = tl.constexpr(tensor_backend.DIRECT)
+STORED = tl.constexpr(tensor_backend.STORED)
+FLAGGED = tl.constexpr(tensor_backend.FLAGGED)
 
 # Flags on the symbols of join's stream. Either makes a symbol larger than any key of a trie.
 WORD_START = tl.constexpr(1 << 24)

@@ -1,57 +1,64 @@
-"""scan: bytes to symbols.
+"""scan: bytes to symbols, in two passes. The first counts the symbols, and the second writes them.
 
 Each of B texts is cut into `parts` chunks of equal size, numbered text by text. A program takes TILE chunks
 and walks along them in step, STRIDE bytes at a time, so reads of 150 bytes and a chromosome both fill the
 device. A chunk starts reading early enough to see an added token that reaches into it.
 
-The first pass counts each chunk's symbols. The second writes them, for the texts that need it, from the
-running totals. A small batch, with one chunk a text, does both in one pass, and if its rows are of the
-plainest kind that pass writes them whole: such a call's time goes into launches, not bytes.
-
-`tallies` is int64 [3, B * parts], laid out like the header of `TensorTokens`, which it is when parts is 1.
+`header` is that of tensor_backend.py. `tallies` is the same for chunks, int64 [3, B * parts], and its SOURCES
+say how many symbols of the text come before each chunk. With one part, the two are the same tensor.
 """
 
-import triton.language as tl
+from typing import NamedTuple
 
+import triton.language as tl
+from torch import Tensor
+
+from gputok.kernels import tables as t
+from gputok.kernels.contract import UNLIMITED, Spans
+from gputok.kernels.tables import ScanTables
 from gputok.kernels.triton.common import (
-    BYTEWISE,
     CONTEXT,
     DIRECT,
     FLAGGED,
-    IN_RUN,
-    SEQUENTIAL,
     SILENT,
     SOURCES,
-    STARTS_ADDED,
     STATES,
     STORED,
     SYMBOL,
     any_of,
-    provided,
     tile_positions,
 )
-from gputok.kernels.triton.context import (
-    NOWHERE,
-    character_around,
-    judge_neighbours,
-    longest_added,
-    range_of,
-    resolve_matches,
-    run_around,
-)
+from gputok.kernels.triton.context import NOWHERE
+from gputok.kernels.triton.entries import LOOK_BACK, ScanTensors, entries_at, gives_symbol, span_of
 from gputok.kernels.triton.launch import INTERPRETED, device_function, kernel
 
 # With 64, scan takes more registers and 1.7 times the code.
 STRIDE = tl.constexpr(512 if INTERPRETED else 32)
 CHECKED_WORDS = tl.constexpr(128 if INTERPRETED else 32)
 SMALLEST_CHUNK = tl.constexpr(1024)
-LARGEST_CHUNK = tl.constexpr(1 << 28)
+CHUNK = 2048
+# Places within a chunk are 32-bit.
+_LARGEST_CHUNK = 2**28
+# Past this many chunks, which fill any device, they grow instead. Where a few texts are known to be far
+# longer than the rest, most chunks are empty and it takes more.
+_MOST_CHUNKS, _MOST_RAGGED_CHUNKS = 2**16, 2**21
 
-# Which pass a launch is.
-COUNT = tl.constexpr(1)
-WRITE = tl.constexpr(2)
-BOTH = tl.constexpr(3)
-ROWS = tl.constexpr(4)  # `symbols` and `beside` are the ids and the mask, int64 [B, base_stride]
+
+@device_function
+def chunk_of(length: tl.tensor, part: tl.tensor, parts: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Where a chunk begins in its text, and its size."""
+    chunk_size = tl.maximum((length + parts - 1) // parts, SMALLEST_CHUNK)
+    begin = tl.minimum(part * chunk_size, length)
+    return begin, tl.minimum(length - begin, chunk_size).to(tl.int32)
+
+
+@device_function
+def surroundings(
+    begin: tl.tensor, size: tl.tensor, length: tl.tensor, tables: tl.tuple
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """How many bytes early a chunk starts reading, and its text's two ends as counted from the chunk."""
+    low, high = -tl.minimum(begin, NOWHERE).to(tl.int32), tl.minimum(length - begin, NOWHERE).to(tl.int32)
+    return tl.where(size > 0, tl.minimum(-low, tl.load(tables.numbers + LOOK_BACK)), 0), low, high
 
 
 @device_function
@@ -92,195 +99,71 @@ def all_ordinary(
     return ~any_of((raised & unusual != 0) | strays)
 
 
-@device_function
-def finish_rows(
-    ids: tl.tensor,
-    mask: tl.tensor,
-    real: tl.tensor,
-    width: tl.tensor,
-    text_end: tl.tensor,
-    values: tl.tensor,
-    before: tl.tensor,
-    after: tl.tensor,
-) -> None:
-    """Writes the template, the padding on the right and the mask. `values` are those of `Channel`."""
-    done = tl.full((), 0, tl.int32)
-    while done < width:
-        column = done + tl.arange(0, STRIDE)[None, :]
-        inside, attended = real & (column < width), column < text_end + after
-        is_fixed = inside & ((column < before) | (column >= text_end))
-        slot = tl.where(column < before, column, before + tl.where(attended, column - text_end, after + 2))
-        tl.store(ids + column, tl.load(values + slot, is_fixed, other=0).to(tl.int64), is_fixed)
-        tl.store(mask + column, attended.to(tl.int64), inside)
-        done += STRIDE
-
-
 @kernel(4, warps=1, interpreted_size=16, registers=168)
-def scan(
+def count_symbols(
+    header: tl.tensor,
+    tallies: tl.tensor,
     data: tl.tensor,
     starts: tl.tensor,
     lengths: tl.tensor,
-    header: tl.tensor,
-    tallies: tl.tensor,
-    bases: tl.tensor,  # where each text's first kept symbol goes, unless `base_stride` says
-    symbols: tl.tensor,
-    beside: tl.tensor,  # the symbols' offsets
-    values: tl.tensor,
-    byte_entries: tl.tensor,
-    byte_roles: tl.tensor,
-    range_starts: tl.tensor,
-    range_entries: tl.tensor,
-    range_kinds: tl.tensor,
-    added_trie: tl.tensor,
-    added_entries: tl.tensor,
-    added_rules: tl.tensor,
-    range_count: tl.int64,
-    look_back: tl.int64,
-    stripping_flag: tl.int64,
-    shortest_run: tl.int64,
-    run_entry: tl.int64,
-    ordinary_word: tl.int64,  # eight times a byte that is a symbol whatever is beside it
-    watch: tl.int64,
-    least_state: tl.int64,
+    tables: tl.tuple,
     data_size: tl.int64,
-    misalignment: tl.int64,
-    has_starts: tl.int64,
+    misalignment: tl.int64,  # of the data's first byte from a word of 8
     longest: tl.int64,
     texts: tl.int64,
     parts: tl.int64,
-    base_stride: tl.int64,
-    budget: tl.int64,  # only this many symbols of a text are written
-    keep_tail: tl.int64,
-    before: tl.int64,
-    after: tl.int64,
-    PASSES: tl.constexpr,
-    WITH_OFFSETS: tl.constexpr,
+    ordinary_word: tl.int64,  # eight times a byte that is a symbol whatever is beside it
+    watch: tl.int64,
+    least_state: tl.int64,
     WITH_RULES: tl.constexpr,
+    EXPANDS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    chunk = tile_positions(TILE)[:, None]
-    chunks = texts * parts
-    real = chunk < chunks
-    text = chunk // parts
-    part = chunk - text * parts
-    start = tl.where(
-        has_starts != 0, tl.load(starts + text, provided(real, has_starts != 0), other=0), text * longest
-    )
-    start = tl.minimum(tl.maximum(start, 0), data_size)
-    length = tl.maximum(
-        tl.minimum(tl.load(lengths + text, real, other=0), tl.minimum(longest, data_size - start)), 0
-    )
-    chunk_size = tl.maximum((length + parts - 1) // parts, SMALLEST_CHUNK)
-    begin = tl.minimum(part * chunk_size, length)
-    size = tl.minimum(length - begin, chunk_size).to(tl.int32)
+    """Reads spans of `data`. Writes each chunk's count and state, and each text's start as its source.
 
-    # `rank` is the next symbol's number among those of its text that are kept.
-    rank, kept = tl.zeros_like(length), length
-    if PASSES == WRITE:
-        count = tl.load(header + text, real, other=0)
-        kept = tl.minimum(count, budget)
-        skipped = tl.where(keep_tail != 0, count - kept, 0)
-        rank = tl.load(tallies + SOURCES * chunks + chunk, real & (part > 0), other=0) - skipped
-        real &= tl.load(header + STATES * texts + text, real, other=0) != DIRECT
-        size = tl.where(real & (rank < kept) & (rank + size > 0), size, 0)
-    if PASSES == ROWS:
-        kept, base = tl.minimum(length, budget), text * base_stride + before
-    elif PASSES != COUNT:
-        base = tl.where(
-            base_stride < 0,
-            tl.load(bases + text, provided(real, base_stride < 0), other=0),
-            text * base_stride,
-        )
-        tl.store(header + SOURCES * texts + text, base + rank, real & (part == 0))
-    else:
-        tl.store(header + SOURCES * texts + text, start, real & (part == 0))
+    1. Find the chunks.
+    2. Check their bytes eight at a time. If all are ordinary, each is one symbol.
+    3. Otherwise walk along them, and count the entries that give a symbol.
+    """
+    chunk, chunks = tile_positions(TILE)[:, None], texts * parts
+    exists, text, part = chunk < chunks, chunk // parts, chunk % parts
+    start, length = span_of(text, exists, starts, lengths, longest, data_size)
+    begin, size = chunk_of(length, part, parts)
+    early, low, high = surroundings(begin, size, length, tables)
+    tl.store(header + SOURCES * texts + text, start, exists & (part == 0))
 
-    early = tl.where(size > 0, tl.minimum(begin, look_back), 0).to(tl.int32)
-    steps = tl.max(size + early)
-    found = tl.zeros_like(size)
-    state = found + least_state.to(tl.int32)
-    if PASSES == COUNT:
-        origin, unusual = start + begin, watch.to(tl.int32) | CONTEXT | SILENT
-        if all_ordinary(
-            data,
-            origin - early,
-            origin + size,
-            data_size,
-            misalignment,
-            byte_entries,
-            ordinary_word.to(tl.int64),
-            unusual,
-        ):
-            found, steps = size, tl.zeros_like(steps)
+    origin, steps = start + begin, tl.max(size + early)
+    found, unusual = tl.zeros_like(size), watch.to(tl.int32) | CONTEXT | SILENT
+    word = ordinary_word.to(tl.int64)
+    if all_ordinary(
+        data, origin - early, origin + size, data_size, misalignment, tables.byte_entries, word, unusual
+    ):
+        found, steps = size, tl.zeros_like(steps)
 
-    bytes_here = data + start + begin
-    low, high = -tl.minimum(begin, NOWHERE).to(tl.int32), tl.minimum(length - begin, NOWHERE).to(tl.int32)
-    reach = tl.zeros_like(size) - NOWHERE
+    state, reach = tl.zeros_like(size) + least_state.to(tl.int32), tl.zeros_like(size) - NOWHERE
     done = tl.full((), 0, tl.int32)
     while done < steps:
         at = done - early + tl.arange(0, STRIDE)[None, :]
-        live = at < size
-        byte = tl.load(bytes_here + at, live, other=0).to(tl.int32)
-        entry = tl.load(byte_entries + byte, live, other=0)
-        raised, first, last = entry & (CONTEXT | SILENT), at, at + 1
-        if any_of((entry & CONTEXT != 0) | (at < reach >> 1)):
-            if any_of(byte >= 128):
-                point, width, slot = character_around(bytes_here, at, byte >= 128, low, high)
-                shared = range_entries + range_of(range_starts, range_count, point) * 4 + slot
-                of_range = tl.load(shared, width > 1, other=BYTEWISE)
-                entry = tl.where(of_range == BYTEWISE, entry, of_range)
-                first, last = at - slot, at - slot + width
-            role = tl.load(byte_roles + byte, live, other=0)
-            if any_of(role & IN_RUN != 0):
-                replaced, is_last = run_around(
-                    bytes_here, at, role & IN_RUN != 0, low, high, byte_roles, shortest_run
-                )
-                entry = tl.where(replaced, tl.where(is_last, run_entry.to(tl.int32), SILENT), entry)
-            number, matched = longest_added(bytes_here, at, role & STARTS_ADDED != 0, low, high, added_trie)
-            accepted = matched > 0
-            added = tl.load(added_entries + number, accepted, other=0)
-            raised |= added & SEQUENTIAL
-            if WITH_RULES:
-                rules = tl.load(added_rules + number, accepted, other=0)
-                if any_of(rules != 0):
-                    rejected, strips = judge_neighbours(
-                        bytes_here, at, matched, rules, low, high, range_starts, range_kinds, range_count
-                    )
-                    accepted &= ~rejected
-                    added |= tl.where(strips, stripping_flag.to(tl.int32), 0)
-            reach, accepted, hidden = resolve_matches(at, matched, accepted, reach)
-            entry = tl.where(hidden, SILENT, tl.where(accepted, added, entry))
-            last = tl.where(accepted, at + matched, last)
-        live &= at >= 0
-        emits = (live & (entry & SILENT == 0)).to(tl.int32)
-        if PASSES != COUNT:
-            ranks = rank + (found + tl.cumsum(emits, 1) - 1)
-            writes = (emits != 0) & (ranks >= 0) & (ranks < kept)
-            tl.store(symbols + base + ranks, (entry & SYMBOL).to(symbols.dtype.element_ty), writes)
-            if WITH_OFFSETS:
-                tl.store(beside + (base + ranks) * 2, begin + first, writes)
-                tl.store(beside + (base + ranks) * 2 + 1, begin + last, writes)
-        found += tl.sum(emits, 1, keep_dims=True)
-        if PASSES != WRITE:
-            raised |= entry
-            states = tl.where(
-                raised & watch.to(tl.int32) != 0, FLAGGED, (raised & (CONTEXT | SILENT) != 0) * STORED
-            )
-            state = tl.maximum(state, tl.max(tl.where(live, states, DIRECT), 1, keep_dims=True))
+        entry, extra, raised, _first, _last, reach = entries_at(
+            data + origin, at, at < size, low, high, reach, tables, WITH_RULES, EXPANDS
+        )
+        live = (at >= 0) & (at < size)
+        found += tl.sum(gives_symbol(entry, live) + gives_symbol(extra, live), 1, keep_dims=True)
+        states = tl.where(raised & watch.to(tl.int32) != 0, FLAGGED, (raised & unusual != 0) * STORED)
+        state = tl.maximum(state, tl.max(tl.where(live, states, DIRECT), 1, keep_dims=True))
         done += STRIDE
-    if PASSES == ROWS:
-        row, text_end = text * base_stride, before + tl.minimum(found, kept)
-        finish_rows(symbols + row, beside + row, real, base_stride, text_end, values, before, after)
-    elif PASSES != WRITE:
-        tl.store(tallies + chunk, found.to(tl.int64), real)
-        tl.store(tallies + STATES * chunks + chunk, state.to(tl.int64), real)
+    tl.store(tallies + chunk, found.to(tl.int64), exists)
+    tl.store(tallies + STATES * chunks + chunk, state.to(tl.int64), exists)
 
 
 @kernel(1, warps=4)
 def total_chunks(
     header: tl.tensor, tallies: tl.tensor, texts: tl.int64, parts: tl.int64, TILE: tl.constexpr
 ) -> None:
-    """A program a text. Each chunk's SOURCES tally becomes the number of its text's symbols before it."""
+    """Reads the chunks' counts and states. Writes their running totals, and each text's count and state.
+
+    One program takes one text, 512 chunks at a time.
+    """
     text = tl.program_id(0).to(tl.int64)
     chunks = texts * parts
     total, state = tl.full((), 0, tl.int64), tl.full((), DIRECT, tl.int64)
@@ -295,3 +178,174 @@ def total_chunks(
         done += 512
     tl.store(header + text, total)
     tl.store(header + STATES * texts + text, state)
+
+
+@device_function
+def store_symbols(
+    symbols: tl.tensor,
+    offsets: tl.tensor,
+    places: tl.tensor,
+    wanted: tl.tensor,
+    entry: tl.tensor,
+    first: tl.tensor,
+    last: tl.tensor,
+) -> None:
+    tl.store(symbols + places, entry & SYMBOL, wanted)
+    if offsets is not None:
+        tl.store(offsets + places * 2, first, wanted)
+        tl.store(offsets + places * 2 + 1, last, wanted)
+
+
+@kernel(4, warps=1, interpreted_size=16, registers=168)
+def write_symbols(
+    symbols: tl.tensor,  # int32 [N]
+    offsets: tl.tensor,  # int64 [N, 2], or None
+    header: tl.tensor,
+    tallies: tl.tensor,
+    bases: tl.tensor,  # where each text's first kept symbol goes; None if that is text * budget
+    data: tl.tensor,
+    starts: tl.tensor,
+    lengths: tl.tensor,
+    tables: tl.tuple,
+    data_size: tl.int64,
+    longest: tl.int64,
+    texts: tl.int64,
+    parts: tl.int64,
+    budget: tl.int64,  # only this many symbols of a text are kept
+    keep_tail: tl.int64,
+    WITH_RULES: tl.constexpr,
+    EXPANDS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """Reads the spans again. Writes the symbols of each text that is not DIRECT, and its source.
+
+    1. Find the chunks, and the rank of each one's first symbol among those that its text keeps.
+    2. Pass over the chunks that keep nothing.
+    3. Walk along the others, and store each symbol at its rank.
+    """
+    chunk, chunks = tile_positions(TILE)[:, None], texts * parts
+    exists, text, part = chunk < chunks, chunk // parts, chunk % parts
+    start, length = span_of(text, exists, starts, lengths, longest, data_size)
+    begin, size = chunk_of(length, part, parts)
+    count = tl.load(header + text, exists, other=0)
+    kept = tl.minimum(count, budget)
+    rank = tl.load(tallies + SOURCES * chunks + chunk, exists & (part > 0), other=0)
+    rank -= tl.where(keep_tail != 0, count - kept, 0)
+
+    exists &= tl.load(header + STATES * texts + text, exists, other=0) != DIRECT
+    base = text * budget if bases is None else tl.load(bases + text, exists, other=0)
+    tl.store(header + SOURCES * texts + text, base + rank, exists & (part == 0))
+    size = tl.where(exists & (rank < kept) & (rank + (size << EXPANDS) > 0), size, 0)
+
+    early, low, high = surroundings(begin, size, length, tables)
+    steps, reach = tl.max(size + early), tl.zeros_like(size) - NOWHERE
+    done = tl.full((), 0, tl.int32)
+    while done < steps:
+        at = done - early + tl.arange(0, STRIDE)[None, :]
+        entry, extra, _raised, first, last, reach = entries_at(
+            data + start + begin, at, at < size, low, high, reach, tables, WITH_RULES, EXPANDS
+        )
+        live = (at >= 0) & (at < size)
+        gives, gives_extra = gives_symbol(entry, live), gives_symbol(extra, live)
+        ranks = rank + (tl.cumsum(gives + gives_extra, 1) - gives_extra - 1)
+        wanted = (gives != 0) & (ranks >= 0) & (ranks < kept)
+        store_symbols(symbols, offsets, base + ranks, wanted, entry, begin + first, begin + last)
+        if EXPANDS:
+            wanted = (gives_extra != 0) & (ranks >= -1) & (ranks + 1 < kept)
+            store_symbols(symbols, offsets, base + ranks + 1, wanted, extra, begin + first, begin + last)
+        rank += tl.sum(gives + gives_extra, 1, keep_dims=True)
+        done += STRIDE
+
+
+class Counted(NamedTuple):
+    """What the first pass leaves for the second."""
+
+    spans: Spans
+    parts: int
+    header: Tensor
+    tallies: Tensor
+
+
+class Scanner:
+    """Launches scan's kernels with one tokenizer's tables."""
+
+    def __init__(self, scan: ScanTables, tensors: ScanTensors) -> None:
+        self._byte_entries = scan.byte_entries[:128]
+        self._ordinary_words: dict[int, int] = {}
+        # What every kernel that calls `entries_at` takes.
+        self.tokenizer_arguments = {
+            "tables": tensors,
+            "WITH_RULES": bool(scan.added_rules.any()),
+            "EXPANDS": int(scan.expands),
+        }
+
+    def count(self, spans: Spans, *, watch: int, stores_all: bool) -> Counted:
+        """With `stores_all`, no text counts as DIRECT."""
+        texts, parts = spans.lengths.shape[0], _parts(spans)
+        header = tallies = spans.lengths.new_empty((3, texts))
+        if parts > 1:
+            tallies = header.new_empty((3, texts * parts))
+        count_symbols(
+            texts * parts,
+            header=header,
+            tallies=tallies,
+            misalignment=spans.data.data_ptr() & 7,
+            parts=parts,
+            ordinary_word=self._ordinary_word(watch),
+            watch=watch,
+            least_state=(STORED if stores_all else DIRECT).value,
+            **span_arguments(spans),
+            **self.tokenizer_arguments,
+        )
+        if parts > 1:
+            total_chunks(texts, header=header, tallies=tallies, texts=texts, parts=parts)
+        return Counted(spans, parts, header, tallies)
+
+    def write(
+        self,
+        counted: Counted,
+        *,
+        symbols: Tensor,
+        offsets: Tensor | None,
+        bases: Tensor | None = None,
+        budget: int = UNLIMITED,
+        keep_tail: bool = False,
+    ) -> None:
+        write_symbols(
+            counted.tallies.shape[1],
+            symbols=symbols,
+            offsets=offsets,
+            header=counted.header,
+            tallies=counted.tallies,
+            bases=bases,
+            parts=counted.parts,
+            budget=budget,
+            keep_tail=int(keep_tail),
+            **span_arguments(counted.spans),
+            **self.tokenizer_arguments,
+        )
+
+    def _ordinary_word(self, watch: int) -> int:
+        if watch not in self._ordinary_words:
+            is_ordinary = self._byte_entries & (t.CONTEXT | t.SILENT | watch) == 0
+            self._ordinary_words[watch] = int(is_ordinary.argmax()) * 0x0101_0101_0101_0101
+        return self._ordinary_words[watch]
+
+
+def span_arguments(spans: Spans) -> dict[str, Tensor | int | None]:
+    """What every kernel that calls `span_of` takes."""
+    return {
+        "data": spans.data,
+        "starts": spans.starts,
+        "lengths": spans.lengths,
+        "data_size": spans.data.shape[0],
+        "longest": spans.longest,
+        "texts": spans.lengths.shape[0],
+    }
+
+
+def _parts(spans: Spans) -> int:
+    texts = spans.lengths.shape[0]
+    is_ragged = spans.capacity * 8 < spans.longest * texts
+    most = (_MOST_RAGGED_CHUNKS if is_ragged else _MOST_CHUNKS) // texts
+    return max(min(-(-spans.longest // CHUNK), most), spans.longest // _LARGEST_CHUNK + 1)

@@ -20,8 +20,7 @@ from fuzz.choices import Choices
 from support import specimens
 
 import gputok
-from gputok.encoding.outputs import place_plain
-from gputok.kernels.contract import IDS, UNLIMITED, Layout
+from gputok.kernels.contract import IDS, UNLIMITED, Layout, place_plain
 from gputok.kernels.native import _native
 from gputok.tokenizer import compiled_of
 
@@ -94,7 +93,7 @@ def _outcome(call, *inputs, **options):
 
 
 def _ids_by_python_rules(tok, text):
-    tokens = compiled_of(tok).encoder.host.backend.tokenize((text,), 0, False)
+    tokens = compiled_of(tok).encoder.host.tokenize((text,), 0, False)
     tokens.core.rescan(0, *compiled_of(tok).scan_on_host(text))
     layout = Layout(1, int(tokens.counts()[0]), UNLIMITED, False, False, 0, 0, 0)
     return place_plain(tokens, layout, IDS)[0].tolist()

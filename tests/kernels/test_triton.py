@@ -18,7 +18,7 @@ from triton.runtime.interpreter import interpreter_builder
 
 from gputok import Tokenizer
 from gputok.kernels.contract import Spans
-from gputok.kernels.triton import backend, launch, merges, place
+from gputok.kernels.triton import backend, launch, merges, place, scan
 from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
@@ -76,7 +76,7 @@ def test_texts_of_several_chunks_in_any_order_and_within_bounds(unforgiving_inte
 
 def test_an_added_token_across_every_seam_of_a_chunk(unforgiving_interpreter):
     texts = ["A" * (1025 - back) + "[MASK]é" + "C" * (1017 + back) for back in range(-1, 9)]
-    assert len(texts[0].encode()) > backend._CHUNK
+    assert len(texts[0].encode()) > scan.CHUNK
     got = TRITON.load("dna").encode_bytes(*TRITON.as_tensors(texts))
     assert_same(got, NATIVE.load("dna")(texts), "seams")
 
@@ -117,8 +117,8 @@ def test_one_span_of_a_genome_takes_scratch_for_itself_alone(monkeypatch):
     genome = torch.zeros(2**27, dtype=torch.uint8, device=DEVICE)
     # All that the host knows of lengths that lie on a GPU.
     spans = Spans(genome, *torch.tensor([[5], [50]], device=DEVICE), len(genome), len(genome))
-    monkeypatch.setattr(backend.TritonBackend, "tokenize", lambda self, spans, *_: spans.capacity)
-    assert TRITON.load("esm2")._encoder._route(genome.device).from_device(spans, False) == 50
+    monkeypatch.setattr(backend.TritonBackend, "_tokenize_spans", lambda self, spans, *_: spans.capacity)
+    assert TRITON.load("esm2")._encoder.backends.on(genome.device).tokenize(spans, 0, False) == 50
 
 
 def run_python(*arguments):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +12,7 @@ from gputok.data.raw_batch import Sequences, Stored
 from gputok.definition.types import Template
 from gputok.encoding.batch import Batch
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
-from gputok.encoding.options import resolve
-from gputok.encoding.outputs import as_numpy, assemble
-from gputok.encoding.planning import plan_layout
-from gputok.kernels.device import STORED, upload
-from gputok.kernels.torch_ops import TorchTokens
+from gputok.kernels.contract import Spans
 
 
 class StoredPlacer:
@@ -30,14 +25,10 @@ class StoredPlacer:
         self._compiled, self._options = compiled, options
         self._before, self._after = _row_ends(compiled, stored)
         self.ends = len(self._before) + len(self._after)
-        processor = compiled.definition.post_processor
-        types = processor.single.text_types
+        types = compiled.definition.post_processor.single.text_types
         before, after = (tuple((token, types[0]) for token in end) for end in (self._before, self._after))
-        processor = replace(processor, single=Template(before=before, after=after, text_types=types))
-        definition = replace(compiled.definition, post_processor=processor)
-        self.request = resolve(options, False, compiled.source, definition)
-        if self.request.offsets:
-            _no_offsets()
+        template = Template(before=before, after=after, text_types=types)
+        self.request = compiled.encoder.request_for_stored(options, template)
 
     def for_rows(self, rows: Sequences) -> StoredPlacer:
         """This placer or, for rows from which a user's dataset has cut the ends, one that adds none."""
@@ -66,13 +57,9 @@ class StoredPlacer:
 
     def place(self, rows: Sequences) -> Batch:
         counts = rows.lengths - self.ends
-        header = np.stack([counts, rows.starts + len(self._before), np.full_like(counts, STORED)])
-        # Cells that hold no token still look one up.
-        ids = rows.data.int() if len(rows.data) else rows.data.new_zeros(1, dtype=torch.int32)
-        tokens = TorchTokens(upload(header, ids.device), ids, None)
-        tokens.assume_counts(counts)
-        batch = assemble(self.request, tokens, plan_layout(self.request, tokens, len(counts)), _no_offsets)
-        return as_numpy(batch) if self.request.numpy else batch
+        starts, lengths = torch.from_numpy(rows.starts + len(self._before)), torch.from_numpy(counts)
+        ids = Spans(rows.data, starts, lengths, int(counts.max()), int(counts.sum()))
+        return self._compiled.encoder.place_stored(ids, self.request)
 
 
 def _row_ends(compiled: CompiledTokenizer, stored: Stored) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -86,7 +73,3 @@ def _row_ends(compiled: CompiledTokenizer, stored: Stored) -> tuple[tuple[int, .
             "Shards can be joined only to Shards with the same special and end-of-document tokens"
         )
     return ends.pop() if ends else ((), ())
-
-
-def _no_offsets(*_: object) -> NoReturn:
-    raise ValueError("Shards hold ids and no text, so they have no offsets: leave out return_offsets_mapping")

@@ -1,0 +1,70 @@
+"""Moving `Spans` and their parts between the host and a device."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gputok.kernels.contract import Spans
+from gputok.kernels.device import constant, download, upload, upload_together
+from gputok.kernels.tables import Int64s
+
+
+def bounds_on_host(spans: Spans) -> tuple[Int64s, Int64s]:
+    """Starts and lengths, clamped as the kernels clamp them. Waits if they are on a GPU."""
+    size, lengths = spans.data.shape[0], download(spans.lengths)
+    starts = np.arange(len(lengths)) * spans.longest if spans.starts is None else download(spans.starts)
+    starts = np.minimum(np.maximum(starts, 0), size)
+    return starts, np.maximum(np.minimum(lengths, np.minimum(spans.longest, size - starts)), 0)
+
+
+def on_host(spans: Spans) -> Spans:
+    starts = None if spans.starts is None else spans.starts.cpu()
+    return spans._replace(data=spans.data.cpu(), starts=starts, lengths=spans.lengths.cpu())
+
+
+def beside_data(spans: Spans) -> Spans:
+    """With the starts and lengths on the data's device."""
+    device, parts = spans.data.device, (spans.starts, spans.lengths)
+    if spans.lengths.device == device and (spans.starts is None or spans.starts.device == device):
+        return spans
+    arrays = [part.numpy() if part is not None and part.is_cpu else part for part in parts]
+    starts, lengths = upload_together(arrays, device)
+    assert lengths is not None
+    return spans._replace(starts=starts, lengths=lengths)
+
+
+def measured(spans: Spans) -> Spans:
+    """With the least `longest` and `capacity` that hold."""
+    if spans.lengths.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "with this vocabulary or back end, spans of a large tensor need a wait to size scratch memory, "
+            "which a CUDA graph cannot make; gather them into a padded [B, L] tensor first"
+        )
+    lengths = download(spans.lengths).clip(0, spans.longest)
+    return spans._replace(longest=int(lengths.max()), capacity=int(lengths.sum()))
+
+
+def on_plus_strand(spans: Spans) -> Spans:
+    """A copy of the bytes as [B, longest] on their device, in which the minus strands are turned round."""
+    assert spans.strands is not None
+    (minus, complement), data = spans.strands, spans.data
+    starts, lengths = bounds_on_host(spans)
+    longest = int(lengths.max(initial=0))
+    walks = np.stack([starts + minus * (lengths - 1), 1 - 2 * minus, 256 * minus, lengths])
+    firsts, steps, table_starts, sizes = upload(walks[:, :, None], data.device).unbind()
+    # Bytes past a span's length are never read as text, so any will do.
+    sources = torch.addcmul(firsts, steps, torch.arange(longest, device=data.device))
+    plain = data.take(sources.clamp_(0, len(data) - 1))
+    table: Tensor = constant((*range(256), *complement), data.device, np.uint8)
+    return Spans(table.take(plain + table_starts).view(-1), None, sizes[:, 0], longest, int(lengths.sum()))
+
+
+def fetch(spans: Spans, numbers: Int64s) -> list[bytes]:
+    """The numbered texts."""
+    starts, lengths = (values[numbers] for values in bounds_on_host(spans))
+    ends = np.cumsum(lengths)
+    positions = np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1])
+    data = download(spans.data[upload(positions, spans.data.device)]).tobytes()
+    return [data[end - length : end] for end, length in zip(ends.tolist(), lengths.tolist(), strict=True)]

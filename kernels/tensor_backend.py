@@ -1,0 +1,189 @@
+"""What the Triton and torch back ends share: tokens kept in tensors, and the host's part in making them.
+
+The host helps in two ways. It reads text that starts out on the host as it copies it, so that nobody has to
+ask the device for counts or flags. And it tokenizes the rare texts that the tables flag as beyond them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gputok.kernels import spans as span_ops
+from gputok.kernels import tables as t
+from gputok.kernels.contract import Layout, Outputs, Placed, Spans, Texts
+from gputok.kernels.device import download, upload
+from gputok.kernels.native.backend import FlatTokens, NativeBackend, NativeTokens
+from gputok.kernels.tables import Int64s, Tables
+
+# The rows of a header, which is int64 [3, B]: each text's number of tokens, where its first lies, its state.
+COUNTS, SOURCES, STATES = range(3)
+# A text's state says where its ids are.
+DIRECT: Final = 0  # They are `direct_ids` of its bytes, and SOURCES counts in the data.
+STORED: Final = 1  # They are in `ids`, where SOURCES counts.
+FLAGGED: Final = 2  # As STORED, and the text raised a watched flag.
+
+# Up to this many texts, copying the whole header is quicker than launching a reduction first.
+_FEW_TEXTS: Final = 4096
+# Scratch memory for up to this many bytes is not worth a wait to learn that less would do.
+_FREE_CAPACITY: Final = 2**26
+_HEADER_BYTES: Final = 3 * 8
+
+
+class TensorTokens(ABC):
+    """`ids` is a flat tensor of integers, and `offsets`, if they were asked for, is int64 [len(ids), 2]."""
+
+    def __init__(
+        self, header: Tensor | Int64s | None, ids: Tensor | None, offsets: Tensor | None = None
+    ) -> None:
+        # A header that the host made stays there until the rows are placed. None is one not yet made.
+        self.header, self.ids, self.offsets = header, ids, offsets
+        self.flagged_texts: dict[int, bytes] = {}
+        self.known_counts: Int64s | None = header[COUNTS] if isinstance(header, np.ndarray) else None
+        self._known_states: Int64s | None = None
+        self.all_direct = False
+
+    @abstractmethod
+    def place(self, layout: Layout, outputs: Outputs) -> Placed: ...
+
+    def flagged(self) -> dict[int, bytes]:
+        return self.flagged_texts
+
+    def counts(self) -> Int64s:
+        return self._read_header()[0] if self.known_counts is None else self.known_counts
+
+    def states(self) -> Int64s:
+        return self._read_header()[1] if self._known_states is None else self._known_states
+
+    def extremes(self) -> tuple[int, int]:
+        if self.known_counts is None and self.device_header().shape[1] > _FEW_TEXTS:
+            lowest, highest = download(torch.stack(torch.aminmax(self.device_header(), dim=1))).tolist()
+            self.all_direct = highest[STATES] == DIRECT
+            return lowest[COUNTS], highest[COUNTS]
+        counts = self.counts()
+        return int(counts.min()), int(counts.max())
+
+    def replace(self, texts: Int64s, tokens: FlatTokens) -> None:
+        """Uses the host's tokens for the numbered texts."""
+        assert self.ids is not None
+        header, counts = self.device_header(), tokens.counts
+        sources = len(self.ids) + np.cumsum(counts) - counts
+        columns = np.stack([counts, sources, np.full_like(counts, STORED)])
+        header[:, upload(texts, header.device)] = upload(columns, header.device)
+        self.ids = torch.cat([self.ids, upload(tokens.ids.numpy(), header.device)])
+        if self.offsets is not None and tokens.offsets is not None:
+            self.offsets = torch.cat([self.offsets, upload(tokens.offsets.numpy(), header.device)])
+        if self.known_counts is not None:
+            self.known_counts[texts] = counts
+        self.all_direct = False
+
+    def device_header(self) -> Tensor:
+        assert isinstance(self.header, Tensor)
+        return self.header
+
+    def _read_header(self) -> tuple[Int64s, Int64s]:
+        self.known_counts, self._known_states = download(self.device_header())[[COUNTS, STATES]]
+        self.all_direct = not self._known_states.any()
+        return self.known_counts, self._known_states
+
+
+class TensorBackend(ABC):
+    def __init__(self, tables: Tables, device: torch.device, host: NativeBackend) -> None:
+        self.device, self._tables, self._host = device, tables, host
+        self.writes_on_host = device.type == "cpu"
+
+    @abstractmethod
+    def _tokenize_spans(self, spans: Spans, watch: int, offsets: bool) -> TensorTokens:
+        """The kernels' work, on plus-strand spans whose tensors are all on the device."""
+
+    @abstractmethod
+    def _direct_tokens(self, data: Tensor, header: Tensor) -> TensorTokens:
+        """Texts that are known to be one id a byte."""
+
+    @abstractmethod
+    def _stored_tokens(self, ids: Tensor, header: Int64s) -> TensorTokens: ...
+
+    @abstractmethod
+    def _needs_scratch(self) -> bool:
+        """Whether tokenizing takes memory for each byte of the spans."""
+
+    def tokenize(self, texts: Texts, watch: int, offsets: bool) -> TensorTokens:
+        if isinstance(texts, Spans) and texts.data.device == self.device:
+            return self._from_device(texts, watch, offsets)
+        return self._from_host(texts, watch, offsets)
+
+    def adopt(self, ids: Spans) -> TensorTokens:
+        starts, lengths = span_ops.bounds_on_host(ids)
+        header = np.stack([lengths, starts, np.full_like(lengths, STORED)])
+        return self._stored_tokens(ids.data.to(self.device, non_blocking=self.device.type == "cuda"), header)
+
+    def may_wait(self, has_starts: bool, watch: int, offsets: bool) -> bool:
+        return bool(watch | self._host_flags(offsets)) or (has_starts and self._needs_scratch())
+
+    def _host_flags(self, offsets: bool) -> int:
+        """The flags of the texts that the kernels would get wrong."""
+        return self._tables.possible_flags & t.SEQUENTIAL | self._host.rule_flags(offsets)
+
+    def _must_measure(self, spans: Spans) -> bool:
+        """Spans of a genome could each be all of it. Only their lengths say how much scratch they need."""
+        is_unbounded = spans.starts is not None and spans.longest == spans.data.shape[0]
+        return is_unbounded and spans.capacity > _FREE_CAPACITY and self._needs_scratch()
+
+    def _from_device(self, spans: Spans, watch: int, offsets: bool) -> TensorTokens:
+        if spans.strands is not None:
+            spans = span_ops.on_plus_strand(spans)
+        spans = span_ops.measured(spans) if self._must_measure(spans) else spans
+        spans = span_ops.beside_data(spans)
+        watched = watch | self._host_flags(offsets)
+        tokens = self._tokenize_spans(spans, watched, offsets)
+        if watched and len(numbers := np.flatnonzero(tokens.states() == FLAGGED)):
+            texts = dict(zip(numbers.tolist(), span_ops.fetch(spans, numbers), strict=True))
+            self._redo_on_host(tokens, numbers, texts.__getitem__, offsets)
+            tokens.flagged_texts = texts if watch else {}
+        return tokens
+
+    def _from_host(self, texts: Texts, watch: int, offsets: bool) -> TensorTokens:
+        for_host, gives_ids = self._host_flags(offsets), self._tables.scan_gives_ids
+        survey = self._host.survey(texts, watch | for_host)
+        data, header = self._send(survey)
+        is_direct = not survey.core.scanned
+        if is_direct:
+            tokens = self._direct_tokens(data, header)
+        else:
+            longest = int(survey.sizes().max())
+            spans = Spans(data, header[SOURCES], header[COUNTS], longest, survey.core.byte_count)
+            tokens = self._tokenize_spans(spans, 0, offsets)
+        if survey.core.flags & for_host:
+            self._redo_on_host(tokens, survey.raising(for_host), survey.core.text_bytes, offsets)
+        elif gives_ids or is_direct:
+            tokens.known_counts = survey.counts()
+        # Only the model can find a word that is unknown although its letters are known.
+        needs_model = watch & t.UNKNOWN and not gives_ids
+        judge = self._host.tokenize(texts, watch, False) if needs_model else survey
+        tokens.flagged_texts = judge.texts_raising(watch)
+        return tokens
+
+    def _send(self, survey: NativeTokens) -> tuple[Tensor, Tensor]:
+        """The texts end to end, and their header as direct texts. Both cross the bus in one copy."""
+        is_cuda = self.device.type == "cuda"
+        if is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "a CUDA graph cannot capture text on the host; pass GPU tensors to encode_bytes"
+            )
+        split = _HEADER_BYTES * survey.core.count
+        size = split + survey.core.byte_count
+        staged = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=is_cuda)
+        array = staged.numpy()
+        survey.core.gather(array[:split], array[split:])
+        sent = staged.to(self.device, non_blocking=is_cuda)
+        return sent[split:], sent[:split].view(torch.int64).view(3, -1)
+
+    def _redo_on_host(
+        self, tokens: TensorTokens, numbers: Int64s, text_of: Callable[[int], bytes], offsets: bool
+    ) -> None:
+        tokens.replace(numbers, self._host.flat_tokens(tuple(map(text_of, numbers.tolist())), offsets))
