@@ -27,6 +27,7 @@ setup(
         "gputok.kernels",
         "gputok.kernels.native",
         "gputok.kernels.triton",
+        "gputok.kernels.triton.models",
     ],
     package_dir={"gputok": "gputok", "gputok.kernels": "kernels"},
     package_data={"": ["py.typed", "*.pyi", "*.json"]},

@@ -85,13 +85,3 @@ def _upload_and_finish(array: NDArray[Any], device: torch.device) -> Tensor:
 @cache
 def constant(values: tuple[int, ...], device: torch.device, dtype: type[np.integer] = np.int32) -> Tensor:
     return upload_for_good(np.array(values, dtype), device)
-
-
-def upload_tables(tables: Any, device: torch.device) -> dict[str, Tensor]:
-    parts = (tables.split, tables.model)
-    return {
-        n: upload_for_good(v, device)
-        for part in parts
-        for n, v in vars(part).items()
-        if isinstance(v, np.ndarray)
-    }

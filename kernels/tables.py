@@ -1,16 +1,21 @@
-"""A compiled tokenizer: the arrays and integers that every back end reads.
+"""A compiled tokenizer: the arrays and integers that every back end reads, in one part for each stage.
+
+    bytes --scan--> symbols --split--> words --model--> ids
+
+scan gives each byte an *entry*: a symbol in the low bits and flags above. A symbol below `letter_count` is a
+*letter*, which split and the model have yet to work on. Any other is the finished id `symbol - letter_count`,
+as for an added token. A vocabulary of single characters has no letters, so scan alone gives its ids.
+
+A *trie* is an int32 [N, 4] array of nodes (base, low, high, value). The child for a key from `low` to `high`
+is node `base + key`, and `value` is -1 where no token ends. Node 0 is the root.
 
 `native/tables.h` repeats these constants, and a test keeps the two equal.
-
-scan gives each byte an *entry*: a symbol in the low bits and flags above. A symbol below `letter_count` is
-a letter, which join still has to combine; any other is the id `symbol - letter_count`. A vocabulary of single
-characters has no letters and no join.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Final
+from typing import ClassVar, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,18 +70,14 @@ TAIL_WORD: Final = 0
 TAIL_LETTERS: Final = 1
 TAIL_NONE: Final = 2
 
-# A pair of pieces hashes to two slots, by the high bits of its product with each of these.
+# A pair of ranks hashes to two slots, by the high bits of its product with each of these.
 PAIR_MULTIPLIERS: Final = (0x1E3779B97F4A7C15, 0x42B2AE3D27D4EB4F)
-PIECE_BITS: Final = 21
+RANK_BITS: Final = 21
 
 
 @dataclass(frozen=True, eq=False)
 class ScanTables:
-    """From bytes to symbols.
-
-    A trie is an [N, 4] array of nodes (base, low, high, value): the child for a key from `low` to
-    `high` is node `base + key`, and `value` is -1 where no token ends. Node 0 is the root.
-    """
+    """From bytes to symbols."""
 
     byte_entries: Int32s  # [256]; from 128 up, for a byte that is not part of valid UTF-8
     byte_roles: Int32s  # [256]
@@ -85,7 +86,7 @@ class ScanTables:
     range_entries: Int32s  # [R, 4]; an entry for each byte of a character in the range
     range_kinds: Int32s  # [R]
 
-    added_trie: Int32s  # over bytes; the values index the next two
+    added_trie: Int32s  # a trie over bytes; the values index the next two
     added_entries: Int32s
     added_rules: Int32s
     longest_added: int
@@ -102,14 +103,14 @@ class ScanTables:
 
 @dataclass(frozen=True, eq=False)
 class SplitTables:
-    """From symbols to words."""
+    """From symbols to words: the ends of each gap are stripped, frames are cut, and traits cut words."""
 
     # [letter_count + 1]. The last letter is a GAP_EDGE, the one before it a SEPARATOR; the extra slot
     # holds the traits of every finished id.
     traits: Int32s
     plain_letters: int  # Letters below this never end a word among themselves.
-    strip_left: int
-    strip_right: int
+    strip_left: bool
+    strip_right: bool
     frame_size: int  # 0 without frames
     frame_stride: int
     frame_tail: int
@@ -119,36 +120,70 @@ class SplitTables:
         """The most frames that one letter can stand in."""
         return -(-self.frame_size // self.frame_stride) if self.frame_size else 1
 
+    @property
+    def drops_letters(self) -> bool:
+        """Whether split can lose a letter for which scan raises no flag."""
+        return self.frame_tail == TAIL_NONE
+
 
 @dataclass(frozen=True, eq=False)
-class ModelTables:
-    """From words to ids."""
+class Trie:
+    """A trie over letters, with a table that takes the first `jump_depth` steps from its root at once."""
 
-    kind: int
-    trie: Int32s  # over letters; the values are ids, or piece numbers under BPE
-    # A second root, or -1: continuations under WORD_PIECE, otherwise whole words that bypass the model.
-    second_root: int
-    # The first `jump_depth` steps from the root at once, for letters below 2**jump_bits, first letter in the
-    # low bits. Each holds (node to go on from, or 0) << 32 | (best value + 1) << 8 | its length.
+    nodes: Int32s
+    # Indexed by `jump_depth` letters below 2**jump_bits, the first in the low bits. Each holds
+    # (the node to go on from, or 0) << 32 | (the value of the longest token so far + 1) << 8 | its length.
     jumps: Int64s
     jump_bits: int
     jump_depth: int
-    longest_token: int  # in letters
-    longest_word: int  # WORD_PIECE gives up on a longer one
-    unk_id: int  # -1 drops unknown letters
-    fuse_unk: int
 
-    # BPE numbers its pieces: the letters, then the merges in the order in which they apply.
-    pieces: Int32s  # [P, 4]: length, longest piece that is a proper prefix (or -1), left part, right part
-    piece_ids: Int32s  # [P]
-    # A cuckoo table of 2**pair_bits slots: (left << PIECE_BITS | right) << PIECE_BITS | merged, or -1.
+
+@dataclass(frozen=True, eq=False)
+class ModelTables:
+    """From words to ids. Each model has a subclass; this class stands for a vocabulary of characters."""
+
+    kind: ClassVar[int] = CHARACTERS
+    unk_id: int  # -1 drops unknown letters
+    fuse_unk: bool  # whether a run of unknown letters in a word is one unknown token
+    longest_token: int  # in letters
+    whole_words: Trie | None  # to ids; a word that is found here bypasses the model
+
+    @property
+    def merged_ids(self) -> Int32s:
+        """The ids of the tokens that merges make."""
+        return np.zeros(0, np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class GreedyTables(ModelTables):
+    kind: ClassVar[int] = GREEDY
+    id_trie: Trie
+
+
+@dataclass(frozen=True, eq=False)
+class WordPieceTables(ModelTables):
+    kind: ClassVar[int] = WORD_PIECE
+    first_pieces: Trie  # to ids
+    later_pieces: Trie | None  # to ids; WordLevel has none
+    longest_word: int  # A longer one is unknown.
+
+
+@dataclass(frozen=True, eq=False)
+class BpeTables(ModelTables):
+    """Tokens go by *rank*: first the letters, then the merges in the order in which they apply."""
+
+    kind: ClassVar[int] = BPE
+    rank_trie: Trie
+    # [ranks, 4]: a token's length, and the ranks of its longest proper prefix (or -1) and of its two parts.
+    tokens: Int32s
+    token_ids: Int32s  # [ranks]
+    # A cuckoo table of 2**pair_bits slots: (left << RANK_BITS | right) << RANK_BITS | merged, or -1.
     pairs: Int64s
     pair_bits: int
 
     @property
     def merged_ids(self) -> Int32s:
-        """The ids of the tokens that BPE merges make."""
-        return self.piece_ids[self.pieces[:, 0] > 1]
+        return self.token_ids[self.tokens[:, 0] > 1]
 
 
 @dataclass(frozen=True, eq=False)

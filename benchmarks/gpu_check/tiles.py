@@ -6,15 +6,16 @@ from functools import partial
 
 from benchmarks.gpu_check.clock import rows_of, seconds, timed_tokenizers
 from benchmarks.gpu_check.setting import Setting
-from gputok.kernels.triton import chain, match, merges, place, scan
+from gputok.kernels.triton import chain, place, scan
 from gputok.kernels.triton.launch import Tile
+from gputok.kernels.triton.models import bpe, greedy
 
 SWEEPS = (
     ("characters", place.place, ((512, 4), (512, 2), (1024, 8), (2048, 4), (2048, 8), (4096, 8))),
     ("characters", scan.scan, ((2, 1), (8, 1), (8, 4))),
-    ("6-mers", match.match_longest, ((128, 1), (256, 4), (512, 4))),
-    ("6-mers", chain.collect, ((32, 1), (128, 4))),
-    ("BPE", merges.settle, ((32, 1), (128, 1), (128, 4))),
+    ("6-mers", greedy.match_longest_kernel, ((128, 1), (256, 4), (512, 4))),
+    ("6-mers", chain.write_tokens_kernel, ((32, 1), (128, 4))),
+    ("BPE", bpe.settle_tiles_kernel, ((32, 1), (128, 1), (128, 4))),
 )
 
 

@@ -1,4 +1,4 @@
-"""The symbol that each normalized character becomes: its id, or a letter for join to combine."""
+"""The symbol that each normalized character becomes: its id, or a letter for split and the model."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from gputok.compiler import unicode
 from gputok.compiler.unicode import Bools, points_of
 from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.patterns import SPACE
-from gputok.definition.types import SplitCharacters
+from gputok.definition.types import PreTokenizer, SplitCharacters
 from gputok.kernels import tables as t
 from gputok.kernels.tables import Int64s
 
+BYTE_NAMES = points_of(BYTE_CHARACTERS)
 ALONE = t.BREAK_BEFORE | t.BREAK_AFTER
 _SPLIT_TRAITS = {
     "Removed": ALONE | t.SEPARATOR,
@@ -22,6 +23,11 @@ _SPLIT_TRAITS = {
     "MergedWithPrevious": t.BREAK_AFTER,
     "MergedWithNext": t.BREAK_BEFORE,
 }
+
+
+def character_splits(pre_tokenizer: PreTokenizer) -> list[SplitCharacters]:
+    """The splits that the traits of letters carry out."""
+    return [split for split in pre_tokenizer.splits if isinstance(split, SplitCharacters)]
 
 
 def split_traits(points: Int64s, splits: Iterable[SplitCharacters]) -> Int64s:
@@ -42,7 +48,7 @@ def look_up(values: dict[str, int], points: Int64s, default: int | Int64s) -> In
 
 
 class Characters:
-    """Without a join, a character's symbol is its id."""
+    """In a vocabulary of single characters, a character's symbol is its id."""
 
     count = 0
     plain = 0
@@ -102,5 +108,5 @@ class Letters:
     def _spaces(self, points: Int64s) -> Bools:
         if not self._byte_level:
             return unicode.members(SPACE, points)
-        names = points_of(BYTE_CHARACTERS[:128])
+        names = BYTE_NAMES[:128]
         return np.isin(points, names[unicode.members(SPACE, np.arange(128))])

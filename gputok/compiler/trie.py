@@ -1,4 +1,4 @@
-"""Tries as flat arrays, in the layout that `Tables` describes."""
+"""Tries as flat arrays, in the layout that kernels/tables.py describes."""
 
 from __future__ import annotations
 
@@ -14,19 +14,17 @@ _EMPTY = (0, 1, 0, -1)
 _MOST_NODES = 2**24
 
 
-def build_trie(*forests: Mapping[str, int]) -> Int32s:
-    """One trie for each mapping, rooted at nodes 0, 1 and so on. A key's code points are its steps."""
-    sorted_keys = [sorted(forest) for forest in forests]
-    points = points_of("".join(map("".join, sorted_keys)))
-    lengths = np.array([len(key) for keys in sorted_keys for key in keys], np.int64)
-    values = np.array(
-        [forest[key] for forest, keys in zip(forests, sorted_keys, strict=True) for key in keys]
-    )
+def build_trie(mapping: Mapping[str, int]) -> Int32s:
+    """A key's code points are its steps."""
+    keys = sorted(mapping)
+    points = points_of("".join(keys))
+    lengths = np.array([len(key) for key in keys], np.int64)
+    values = np.array([mapping[key] for key in keys], np.int64)
     # For each key that goes on: where its next step is in `points`, where it ends, and its node in the level.
     ends = lengths.cumsum()
-    at, nodes = ends - lengths, np.repeat(np.arange(len(forests)), list(map(len, forests)))
+    at, nodes = ends - lengths, np.zeros_like(ends)
     # A level at a time, so that the nodes which every walk visits lie together.
-    levels, size, width = [], 0, len(forests)
+    levels, size, width = [], 0, 1
     while width:
         size += width
         if size > _MOST_NODES:

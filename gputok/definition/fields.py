@@ -11,6 +11,7 @@ T = TypeVar("T")
 Node = dict[str, Any]
 # Kernels keep an id and its flags in one 32-bit word.
 LARGEST_ID = 2**22 - 1
+LONGEST_TOKEN = 4096
 _REQUIRED: Any = object()
 _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
 
@@ -43,6 +44,12 @@ def checked_id(value: object, what: str) -> int:
     if not 0 <= number <= LARGEST_ID:
         raise UnsupportedTokenizerError(f"{what} is {number}; ids must lie between 0 and {LARGEST_ID:,}")
     return number
+
+
+def checked_token(token: str) -> str:
+    if len(token) > LONGEST_TOKEN:
+        raise unsupported(f"a token of more than {LONGEST_TOKEN} characters ({token!a:.30}...)")
+    return token
 
 
 def flattened(component: object, children: str) -> Iterator[Node]:

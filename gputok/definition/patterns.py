@@ -10,6 +10,7 @@ from gputok.definition.types import CharacterSet
 
 ANY = CharacterSet(negated=True)
 SPACE = CharacterSet(named="space")
+WORD = CharacterSet(named="word")
 _NAMED = {"": ANY, r"[\s\S]": ANY, r"\s": SPACE, ".": CharacterSet("\n", negated=True)}
 _ESCAPES = {r"\n": "\n", r"\r": "\r", r"\t": "\t"}
 # Oniguruma gives a backslash before any of these punctuation marks no other meaning.

@@ -151,7 +151,7 @@ class Auditor:
         dropped = (flags & t.LOST != 0) & ~_spanned(len(data), spans[self._may_hold_lost(ids.numpy())])[
             starts
         ]
-        if self._tables.split.frame_tail == t.TAIL_NONE:
+        if self._tables.split.drops_letters:
             dropped |= (flags & t.SILENT == 0) & ~_spanned(len(data), spans)[starts]
         found = np.flatnonzero((unknown | dropped) & ~unicode.members(SPACE, points))
         text = np.searchsorted(bases, starts[found], "right") - 1

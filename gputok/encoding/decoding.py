@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gputok.compiler.rules import normalized_tokens
+from gputok.compiler.host_rules import normalized_tokens
 from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.types import Decoder, Definition
 from gputok.kernels.native import _native

@@ -32,6 +32,11 @@ PyObject *tokenize_spans(TablesObject *self, PyObject *args);
 PyObject *adopt_spans(TablesObject *self, PyObject *args);
 PyObject *decode(PyObject *module, PyObject *args);
 
+/* tables.c. `tables` starts as zeros, and its arrays live as long as the list `views`. After a failure too,
+ * `free_derived_tables` is due. */
+bool read_tables(PyObject *source, PyObject *views, Tables *tables);
+void free_derived_tables(Tables *tables);
+
 /* A converter for PyArg_ParseTuple, from a name to a `const Isa *`. */
 int find_isa(PyObject *name, void *found);
 

@@ -60,42 +60,6 @@ static PyType_Slot block_slots[] = {{Py_bf_getbuffer, view_block}, {Py_tp_deallo
 static PyType_Spec block_spec = {"gputok.kernels.native._native.Block", sizeof(Block), 0,
                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, block_slots};
 
-/* The items of the array `source.name`, which stay valid for as long as `views` lives. NULL after an error. */
-static const void *read_array(PyObject *source, const char *name, PyObject *views, size_t item_size, size_t *count) {
-    PyObject *array = PyObject_GetAttrString(source, name), *view = array ? PyMemoryView_FromObject(array) : NULL;
-    Py_buffer buffer;
-    const void *items = NULL;
-    if (view && !PyList_Append(views, view) && !PyObject_GetBuffer(view, &buffer, PyBUF_SIMPLE)) {
-        items = buffer.buf;
-        *count = (size_t)buffer.len / item_size;
-        PyBuffer_Release(&buffer);
-    }
-    Py_XDECREF(view);
-    Py_XDECREF(array);
-    return items;
-}
-
-static bool read_integer(PyObject *source, const char *name, int32_t *integer) {
-    PyObject *value = PyObject_GetAttrString(source, name);
-    if (value) *integer = (int32_t)PyLong_AsLong(value);
-    Py_XDECREF(value);
-    return !PyErr_Occurred();
-}
-
-/* Defines a function that fills a struct from the Python object `parent.name`. */
-#define READ_ARRAY(type, name) && (part->name = read_array(source, #name, views, sizeof(type), &part->name##_count))
-#define READ_INTEGER(name) && read_integer(source, #name, &part->name)
-#define DEFINE_READER(function, Part, FIELDS)                                                      \
-    static bool function(PyObject *parent, const char *name, PyObject *views, Part *part) {        \
-        PyObject *source = PyObject_GetAttrString(parent, name);                                   \
-        bool ok = source FIELDS(READ_ARRAY, READ_INTEGER);                                         \
-        Py_XDECREF(source);                                                                        \
-        return ok;                                                                                 \
-    }
-DEFINE_READER(read_scan, ScanTables, SCAN_FIELDS)
-DEFINE_READER(read_split, SplitTables, SPLIT_FIELDS)
-DEFINE_READER(read_model, ModelTables, MODEL_FIELDS)
-
 static void derive_vector_tables(Tables *tables) {
     tables->direct_map.fits_bytes = tables->symbol_map.fits_bytes = true;
     for (int byte = 0; byte < 128; byte++) {
@@ -120,14 +84,8 @@ static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     if (!PyArg_ParseTuple(args, "OO&", &source, find_isa, &isa)) return NULL;
     TablesObject *self = (TablesObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
-    Tables *tables = &self->tables;
-    PyObject *views = self->views = PyList_New(0);
-    bool ok = views && read_integer(source, "letter_count", &tables->letter_count) &&
-              read_scan(source, "scan", views, &tables->scan) && read_split(source, "split", views, &tables->split) &&
-              read_model(source, "model", views, &tables->model);
-    if (ok && tables->model.kind == BPE && !(ok = prepare_merges(tables, tables->model.pieces_count, tables->model.trie_count)))
-        PyErr_NoMemory();
-    if (!ok) {
+    self->views = PyList_New(0);
+    if (!self->views || !read_tables(source, self->views, &self->tables)) {
         Py_DECREF(self);
         return NULL;
     }
@@ -138,7 +96,7 @@ static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 
 static void free_tables(TablesObject *self) {
     Py_XDECREF(self->views);
-    free_merges(&self->tables);
+    free_derived_tables(&self->tables);
     free_instance((PyObject *)self);
 }
 

@@ -70,21 +70,6 @@ INLINE int32_t emit(Stream *symbols, int32_t entry, size_t begin, size_t end) {
     return entry;
 }
 
-/* Whitespace at the edge of a gap between added tokens becomes a separator, which gives no token. */
-static void strip_gaps(const Tables *tables, Stream *symbols) {
-    int32_t *values = symbols->values, letters = tables->letter_count, separator = letters - 2;
-    for (int from_right = 0; from_right < 2; from_right++) {
-        if (!(from_right ? tables->split.strip_right : tables->split.strip_left)) continue;
-        bool at_edge = true;
-        for (size_t step = 0; step < symbols->count; step++) {
-            int32_t *value = values + (from_right ? symbols->count - 1 - step : step);
-            if (*value >= letters) at_edge = true;
-            else if (at_edge && tables->split.traits[*value] & STRIPPABLE) *value = separator;
-            else at_edge = false;
-        }
-    }
-}
-
 int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t watch, Stream *symbols) {
     const ByteSet *ordinary = &tables->symbol_sets[watch >> WATCH_SHIFT];
     const uint8_t *bytes = text->bytes;

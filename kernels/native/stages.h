@@ -55,15 +55,11 @@ extern const Isa isa_scalar, isa_avx2, isa_avx512, isa_neon;
  * Returns the watched flags that were raised. */
 int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t watch, Stream *symbols);
 
-/* join.c. Changes `symbols`. `ids` has room for frame_overlap ids a symbol. Returns UNKNOWN if some letters
- * became the unknown token, and LOST if no frame held some. */
+/* split.c. Whitespace at the ends of each gap becomes separators, if the tokenizer strips it. */
+void strip_gaps(const Tables *tables, Stream *symbols);
+/* Runs split and the model, and may change `symbols`. `ids` has room for frame_overlap ids a symbol. Returns
+ * UNKNOWN if some letters became the unknown token, and LOST if some are in no word. */
 int32_t join(const Tables *tables, Stream *symbols, Stream *ids);
-
-/* merges.c. False if memory ran out; `free_merges` is due either way. */
-bool prepare_merges(Tables *tables, size_t piece_count, size_t node_count);
-void free_merges(Tables *tables);
-/* `pieces` has room for one a letter. The answer, as indexes of `results`, fills it from the returned index on. */
-size_t merge_letters(const Tables *tables, const int32_t *letters, size_t size, int32_t *pieces);
 
 /* tokenize.c. The tokens of the texts live in the buffer put in `storage`. False if memory ran out. */
 typedef struct { void *memory; size_t size; } Buffer;

@@ -29,24 +29,8 @@ enum { SHARED_CONSTANTS(AS_ENUMERATOR) };
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 
 typedef struct { int32_t base, low, high, value; } Node;
-typedef struct { int32_t length, shorter, left, right; } Piece;
+typedef struct { int32_t length, shorter, left, right; } BpeToken;
 typedef struct { int64_t begin, end; } Span;
-
-/* What merges.c derives, with the pieces in its own numbering. */
-#define COMMON_LETTERS 4
-typedef struct {
-    int32_t next[COMMON_LETTERS];
-    int32_t fallback; /* the node of the longest proper suffix */
-    int32_t piece;    /* the longest that ends here */
-} Suffix;
-typedef struct {
-    int32_t back;          /* minus the length of the right part */
-    uint32_t first, count; /* the pieces that may end there */
-    uint32_t piece;
-} Candidate;
-/* One cache line: a piece and the next shorter ones that it ends with, down to its last letter, which repeats. */
-typedef struct { Candidate longest_first[4]; } Candidates;
-typedef struct { int32_t length, id; } Result; /* the id of an unknown letter is -1 */
 
 /* A set of ASCII bytes as a vector shuffle reads it: bit (byte >> 4) of rows[byte & 15]. */
 typedef struct { uint8_t rows[16]; } ByteSet;
@@ -58,39 +42,49 @@ typedef struct {
     bool fits_bytes;
 } ByteMap;
 
-/* The fields of each part, as ARRAY(item type, name) and INTEGER(name). */
-#define SCAN_FIELDS(ARRAY, INTEGER)                                                                \
+/* The fields of each Python class, as ARRAY(item type, name), INTEGER(name) and PART(class, name). In the struct
+ * of the same name, an array also has a `name_count`, and a part that is None is all zeros. */
+#define SCAN_FIELDS(ARRAY, INTEGER, PART)                                                          \
     ARRAY(int32_t, byte_entries) ARRAY(int32_t, byte_roles) ARRAY(int32_t, direct_ids)             \
     ARRAY(int32_t, range_starts) ARRAY(int32_t, range_entries) ARRAY(int32_t, range_kinds)         \
     ARRAY(Node, added_trie) ARRAY(int32_t, added_entries) ARRAY(int32_t, added_rules)              \
     INTEGER(stripping_flag) INTEGER(shortest_run) INTEGER(run_entry) INTEGER(expands)
-#define SPLIT_FIELDS(ARRAY, INTEGER)                                                               \
+#define SPLIT_FIELDS(ARRAY, INTEGER, PART)                                                         \
     ARRAY(int32_t, traits) INTEGER(plain_letters) INTEGER(strip_left) INTEGER(strip_right)         \
     INTEGER(frame_size) INTEGER(frame_stride) INTEGER(frame_tail) INTEGER(frame_overlap)
-#define MODEL_FIELDS(ARRAY, INTEGER)                                                               \
-    INTEGER(kind) ARRAY(Node, trie) ARRAY(int64_t, jumps) ARRAY(Piece, pieces)                     \
-    ARRAY(int32_t, piece_ids) INTEGER(second_root) INTEGER(jump_bits) INTEGER(jump_depth)          \
-    INTEGER(longest_word) INTEGER(unk_id) INTEGER(fuse_unk)
+#define TRIE_FIELDS(ARRAY, INTEGER, PART) \
+    ARRAY(Node, nodes) ARRAY(int64_t, jumps) INTEGER(jump_bits) INTEGER(jump_depth)
+#define MODEL_FIELDS(ARRAY, INTEGER, PART) INTEGER(kind) INTEGER(unk_id) INTEGER(fuse_unk) PART(Trie, whole_words)
+#define GREEDY_FIELDS(ARRAY, INTEGER, PART) PART(Trie, id_trie)
+#define WORD_PIECE_FIELDS(ARRAY, INTEGER, PART) PART(Trie, first_pieces) PART(Trie, later_pieces) INTEGER(longest_word)
+#define BPE_FIELDS(ARRAY, INTEGER, PART) PART(Trie, rank_trie) ARRAY(BpeToken, tokens) ARRAY(int32_t, token_ids)
+
+/* Each class comes after its parts. */
+#define TABLE_CLASSES(X)                                                                           \
+    X(ScanTables, SCAN_FIELDS) X(SplitTables, SPLIT_FIELDS) X(Trie, TRIE_FIELDS)                   \
+    X(ModelTables, MODEL_FIELDS) X(GreedyTables, GREEDY_FIELDS)                                    \
+    X(WordPieceTables, WORD_PIECE_FIELDS) X(BpeTables, BPE_FIELDS)
 
 #define AS_ARRAY_FIELD(type, name) const type *name; size_t name##_count;
 #define AS_INTEGER_FIELD(name) int32_t name;
-#define STRUCT_OF(FIELDS) struct { FIELDS(AS_ARRAY_FIELD, AS_INTEGER_FIELD) }
-typedef STRUCT_OF(SCAN_FIELDS) ScanTables;
-typedef STRUCT_OF(SPLIT_FIELDS) SplitTables;
-typedef STRUCT_OF(MODEL_FIELDS) ModelTables;
+#define AS_PART_FIELD(Class, name) Class name;
+#define AS_STRUCT(Class, FIELDS) typedef struct { FIELDS(AS_ARRAY_FIELD, AS_INTEGER_FIELD, AS_PART_FIELD) } Class;
+TABLE_CLASSES(AS_STRUCT)
 
 typedef struct {
     ScanTables scan;
     SplitTables split;
     ModelTables model;
+    /* What the subclass of `model` adds. Only that of `model.kind` is filled. */
+    GreedyTables greedy;
+    WordPieceTables word_piece;
+    BpeTables bpe;
     int32_t letter_count;
     /* Derived for the vector loops. A set is indexed by the watched flags, which no member raises. */
     ByteMap direct_map, symbol_map;
     ByteSet direct_sets[WATCH_COMBINATIONS]; /* bytes that are an id each, if the text has no others */
     ByteSet symbol_sets[WATCH_COMBINATIONS]; /* bytes that are a symbol each, whatever is beside them */
-    Suffix *suffixes; /* one for each node of `trie`; these three are NULL except under BPE */
-    Candidates *candidates;
-    Result *results;
+    struct BpeSearch *bpe_search; /* derived by model_bpe.c */
 } Tables;
 
 /* The most ids that one byte can give. */

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gputok.kernels import tables as t
 from gputok.kernels.contract import IDS, Layout, Outputs, Placed, Spans
-from gputok.kernels.device import upload_for_good, upload_tables
+from gputok.kernels.device import upload_for_good
 from gputok.kernels.native.backend import FlatTokens, NativeBackend
 from gputok.kernels.tables import Int64s, Tables
 from gputok.kernels.tensor_backend import COUNTS, FLAGGED, SOURCES, STATES, TensorBackend, TensorTokens
@@ -115,7 +115,7 @@ class TritonBackend(TensorBackend):
         super().__init__(tables, device, host)
         self._direct_ids = upload_for_good(tables.scan.direct_ids, device)
         self._scanner = Scanner(tables.scan, upload_scan_tables(tables.scan, device))
-        self._joiner = Joiner(tables, upload_tables(tables, device))
+        self._joiner = None if tables.scan_gives_ids else Joiner(tables, device)
 
     def _needs_scratch(self) -> bool:
         return not self._tables.scan_gives_ids
@@ -132,6 +132,7 @@ class TritonBackend(TensorBackend):
         return self._scan_split_and_model(spans, watch, offsets)
 
     def _scan_split_and_model(self, spans: Spans, watch: int, offsets: bool) -> TritonTokens:
+        assert self._joiner
         counted = self._scanner.count(spans, watch=watch, stores_all=True)
         header = counted.header
         # The texts form one stream, in which an edge stands first and after each of them.
@@ -144,7 +145,7 @@ class TritonBackend(TensorBackend):
         header[SOURCES, 0].zero_()
         header[SOURCES, 1:].copy_(ends[:-1])
         torch.sub(ends, header[SOURCES], out=header[COUNTS])
-        if watch & t.LOST and self._tables.split.frame_tail == t.TAIL_NONE:
+        if watch & t.LOST and self._tables.split.drops_letters:
             # Only the host finds the letters that no frame holds.
             header[STATES].fill_(FLAGGED)
         elif watch & t.UNKNOWN:

@@ -1,117 +1,172 @@
-"""join, last step: the tokens are the candidates met by walking the stream from its start, step by step.
+"""The end of the model stage: from a candidate at every position to the tokens.
 
-The stream is cut into blocks, and a walk enters each less than `reach` positions in. For every such entry,
-`exits` (int16 [blocks, reach]) says how far into the next block the walk comes out. Groups of blocks get
-their exits from those, and so on up to one group; the true entries then flow back down, and every block is
-walked at once. One lane does one walk.
+The tokens are the candidates met by a walk that starts at position 0 and steps by each one's length. To take
+that walk in parallel, the stream is cut into blocks. The walk enters a block less than the longest token's
+length in, and blocks.py finds out where. Every block is then walked twice, to count its tokens and to write
+them.
 """
 
+import torch
 import triton.language as tl
+from torch import Tensor
 
-from gputok.kernels.triton.common import (
-    END_OF_FIRST_TEXT,
-    UNKNOWN_LETTER,
-    WORD_START,
-    any_of,
-    provided,
-    tile_positions,
-)
-from gputok.kernels.triton.launch import kernel
+from gputok.kernels.tables import ModelTables
+from gputok.kernels.triton.blocks import block_size_for, find_entries
+from gputok.kernels.triton.common import any_of, provided, tile_positions
+from gputok.kernels.triton.launch import device_function, kernel
+from gputok.kernels.triton.stream import END_OF_FIRST_TEXT, UNKNOWN_LETTER, WORD_START, Candidates, Stream
 
-GROUP = tl.constexpr(32)
+_PAST_ANY_OFFSET = 2**62
+
+
+def collect_tokens(
+    stream: Stream, candidates: Candidates, text_edges: Tensor, model: ModelTables
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """The ids (int32), their offsets or None, and the number of ids before each of `text_edges`."""
+    first_end = END_OF_FIRST_TEXT.value
+    ends = torch.arange(
+        first_end, first_end - len(text_edges), -1, dtype=torch.int32, device=text_edges.device
+    )
+    candidates.ids.scatter_(0, text_edges, ends)
+    block_size = block_size_for(model.longest_token)
+    blocks = stream.size // block_size
+    exits = candidates.lengths.new_empty((blocks, model.longest_token))
+    find_exits_kernel(
+        exits.numel(),
+        exits=exits,
+        lengths=candidates.lengths,
+        blocks=blocks,
+        block_size=block_size,
+        ways=model.longest_token,
+    )
+    walk = {
+        "entries": find_entries(exits),
+        "symbols": stream.symbols,
+        "candidates": candidates.ids,
+        "lengths": candidates.lengths,
+        "blocks": blocks,
+        "block_size": block_size,
+        "unk_id": model.unk_id,
+        "fuse_unk": int(model.fuse_unk),
+    }
+    counts = text_edges.new_empty(blocks)
+    count_tokens_kernel(blocks, counts=counts, **walk)
+    ids, text_ends = torch.empty_like(candidates.ids), torch.empty_like(text_edges)
+    offsets = None if stream.offsets is None else torch.full_like(stream.offsets, _PAST_ANY_OFFSET)
+    write_tokens_kernel(
+        blocks,
+        ids=ids,
+        offsets=offsets,
+        text_ends=text_ends,
+        totals=counts.cumsum(0),
+        symbol_offsets=stream.offsets,
+        **walk,
+    )
+    return ids, offsets, text_ends
 
 
 @kernel(128, warps=2, interpreted_size=16384)
-def find_block_exits(
+def find_exits_kernel(
     exits: tl.tensor,
-    steps: tl.tensor,
+    lengths: tl.tensor,
     blocks: tl.int64,
     block_size: tl.int64,
-    reach: tl.int64,
+    ways: tl.int64,
     TILE: tl.constexpr,
 ) -> None:
+    """A lane for each `exits[block, entry]` walks from there, and writes how far past the block it ends."""
     walk = tile_positions(TILE)
-    real, size = walk < blocks * reach, block_size.to(tl.int32)
-    block = steps + walk // reach * block_size
-    at = tl.where(real, (walk % reach).to(tl.int32), size)
+    real, size = walk < blocks * ways, block_size.to(tl.int32)
+    block = lengths + walk // ways * block_size
+    at = tl.where(real, (walk % ways).to(tl.int32), size)
     while any_of(at < size):
         for _ in tl.static_range(4):
             at += tl.load(block + at, at < size, other=0).to(tl.int32)
     tl.store(exits + walk, (at - size).to(tl.int16), real)
 
 
-@kernel(128, warps=4, interpreted_size=16384)
-def find_group_exits(
-    exits: tl.tensor, member_exits: tl.tensor, members: tl.int64, reach: tl.int64, TILE: tl.constexpr
-) -> None:
-    walk = tile_positions(TILE)
-    first, at = walk // reach * GROUP, (walk % reach).to(tl.int16)
-    for member in range(GROUP):
-        at = tl.load(member_exits + (first + member) * reach + at, first + member < members, other=0)
-    tl.store(exits + walk, at, first < members)
+@device_function
+def visit(
+    symbols: tl.tensor,
+    candidates: tl.tensor,
+    position: tl.tensor,
+    live: tl.tensor,
+    unk_id: tl.tensor,
+    fuse_unk: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The candidate at a position of the walk, whether it gives a token, and whether it fuses with the next.
 
-
-@kernel(32, warps=1, interpreted_size=1024)
-def hand_down_entries(
-    member_entries: tl.tensor,
-    entries: tl.tensor,
-    member_exits: tl.tensor,
-    members: tl.int64,
-    reach: tl.int64,
-    TILE: tl.constexpr,
-) -> None:
-    group = tile_positions(TILE)
-    first = group * GROUP
-    at = tl.load(entries + group, (group > 0) & (first < members), other=0)
-    for member in range(GROUP):
-        tl.store(member_entries + first + member, at, first + member < members)
-        at = tl.load(member_exits + (first + member) * reach + at, first + member < members, other=0)
+    Of a run of unknown letters that fuses, the last gives the token.
+    """
+    candidate = tl.load(candidates + position, live, other=-1)
+    unknown = provided(candidate == UNKNOWN_LETTER, unk_id >= 0)
+    fuses = tl.load(candidates + position + 1, provided(unknown, fuse_unk != 0), other=0) == UNKNOWN_LETTER
+    fuses &= tl.load(symbols + position + 1, fuses, other=0) & WORD_START == 0
+    return tl.where(unknown, unk_id.to(tl.int32), candidate), (candidate >= 0) | (unknown & ~fuses), fuses
 
 
 @kernel(64, warps=2, interpreted_size=1024)
-def collect(
-    tallies: tl.tensor,  # each block's number of tokens; when WRITES, the running totals of those
+def count_tokens_kernel(
+    counts: tl.tensor,
     entries: tl.tensor,
     symbols: tl.tensor,
-    symbol_offsets: tl.tensor,
     candidates: tl.tensor,
-    steps: tl.tensor,
-    ids: tl.tensor,
-    offsets: tl.tensor,
-    text_ends: tl.tensor,
+    lengths: tl.tensor,
     blocks: tl.int64,
     block_size: tl.int64,
     unk_id: tl.int64,
     fuse_unk: tl.int64,
-    WRITES: tl.constexpr,
-    WITH_OFFSETS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """A lane for each block walks it from its entry, and writes its number of tokens to `counts`."""
     block = tile_positions(TILE)
     real, size, first = block < blocks, block_size.to(tl.int32), block * block_size
     at = tl.where(real, tl.load(entries + block, real, other=0).to(tl.int32), size)
-    rank = tl.load(tallies + block - 1, real & (block > 0), other=0) if WRITES else tl.zeros_like(block)
+    count = tl.zeros_like(at)
     while any_of(at < size):
-        live, position = at < size, first + at
-        token = tl.load(candidates + position, live, other=-1)
-        step = tl.load(steps + position, live, other=0).to(tl.int32)
-        unknown = provided(token == UNKNOWN_LETTER, unk_id >= 0)
-        # Of a run of unknown letters, the last gives the token.
-        fuses = (
-            tl.load(candidates + position + 1, provided(unknown, fuse_unk != 0), other=0) == UNKNOWN_LETTER
-        )
-        fuses &= tl.load(symbols + position + 1, fuses, other=0) & WORD_START == 0
-        emits = (token >= 0) | (unknown & ~fuses)
-        if WRITES:
-            tl.store(ids + rank, tl.where(unknown, unk_id.to(tl.int32), token), emits)
-            tl.store(text_ends + (END_OF_FIRST_TEXT - token), rank, token <= END_OF_FIRST_TEXT)
-            if WITH_OFFSETS:
-                begin = tl.load(symbol_offsets + position * 2, emits | fuses, other=0)
-                tl.atomic_min(offsets + rank * 2, begin, emits | fuses)
-                tl.store(
-                    offsets + rank * 2 + 1, tl.load(symbol_offsets + (position + step) * 2 - 1, emits), emits
-                )
-        rank += emits.to(tl.int64)
-        at += step
-    if not WRITES:
-        tl.store(tallies + block, rank, real)
+        _, emits, _ = visit(symbols, candidates, first + at, at < size, unk_id, fuse_unk)
+        count += emits.to(tl.int32)
+        at += tl.load(lengths + first + at, at < size, other=0).to(tl.int32)
+    tl.store(counts + block, count, real)
+
+
+@kernel(64, warps=2, interpreted_size=1024)
+def write_tokens_kernel(
+    ids: tl.tensor,
+    offsets: tl.tensor,
+    text_ends: tl.tensor,
+    totals: tl.tensor,
+    entries: tl.tensor,
+    symbols: tl.tensor,
+    symbol_offsets: tl.tensor,
+    candidates: tl.tensor,
+    lengths: tl.tensor,
+    blocks: tl.int64,
+    block_size: tl.int64,
+    unk_id: tl.int64,
+    fuse_unk: tl.int64,
+    TILE: tl.constexpr,
+) -> None:
+    """A lane for each block walks it from its entry, and writes `ids`, `offsets` (or None) and `text_ends`.
+
+    `totals` has the number of tokens up to the end of each block. A fused unknown token can span blocks, so
+    each of its letters lowers the token's first offset atomically.
+    """
+    block = tile_positions(TILE)
+    real, size, first = block < blocks, block_size.to(tl.int32), block * block_size
+    at = tl.where(real, tl.load(entries + block, real, other=0).to(tl.int32), size)
+    slot = tl.load(totals + block - 1, real & (block > 0), other=0)
+    while any_of(at < size):
+        position = first + at
+        id, emits, fuses = visit(symbols, candidates, position, at < size, unk_id, fuse_unk)
+        length = tl.load(lengths + position, at < size, other=0).to(tl.int32)
+        tl.store(ids + slot, id, emits)
+        tl.store(text_ends + (END_OF_FIRST_TEXT - id), slot, id <= END_OF_FIRST_TEXT)
+        if offsets is not None:
+            begin = tl.load(symbol_offsets + position * 2, emits | fuses, other=0)
+            tl.atomic_min(offsets + slot * 2, begin, emits | fuses)
+            tl.store(
+                offsets + slot * 2 + 1, tl.load(symbol_offsets + (position + length) * 2 - 1, emits), emits
+            )
+        slot += emits.to(tl.int64)
+        at += length

@@ -17,16 +17,6 @@ SPACE_CHARACTER = tl.constexpr(tables.SPACE_CHARACTER)
 SINGLE_WORD = tl.constexpr(tables.SINGLE_WORD)
 STRIPS_LEFT = tl.constexpr(tables.STRIPS_LEFT)
 STRIPS_RIGHT = tl.constexpr(tables.STRIPS_RIGHT)
-BREAK_BEFORE = tl.constexpr(tables.BREAK_BEFORE)
-BREAK_AFTER = tl.constexpr(tables.BREAK_AFTER)
-SEPARATOR = tl.constexpr(tables.SEPARATOR)
-STRIPPABLE = tl.constexpr(tables.STRIPPABLE)
-GROUP_SHIFT = tl.constexpr(tables.GROUP_SHIFT)
-TAIL_LETTERS = tl.constexpr(tables.TAIL_LETTERS)
-TAIL_NONE = tl.constexpr(tables.TAIL_NONE)
-PIECE_BITS = tl.constexpr(tables.PIECE_BITS)
-FIRST_PAIR_MULTIPLIER = tl.constexpr(tables.PAIR_MULTIPLIERS[0])
-SECOND_PAIR_MULTIPLIER = tl.constexpr(tables.PAIR_MULTIPLIERS[1])
 
 IDS = tl.constexpr(contract.IDS)
 OFFSETS = tl.constexpr(contract.OFFSETS)
@@ -44,14 +34,6 @@ STATES = tl.constexpr(tensor_backend.STATES)
 DIRECT = tl.constexpr(tensor_backend.DIRECT)
 STORED = tl.constexpr(tensor_backend.STORED)
 FLAGGED = tl.constexpr(tensor_backend.FLAGGED)
-
-# Flags on the symbols of join's stream. Either makes a symbol larger than any key of a trie.
-WORD_START = tl.constexpr(1 << 24)
-INERT = tl.constexpr(1 << 25)  # no letter of any word
-# join's candidates that are not ids.
-NO_TOKEN = tl.constexpr(-1)
-UNKNOWN_LETTER = tl.constexpr(-2)
-END_OF_FIRST_TEXT = tl.constexpr(-3)  # and so on downwards
 
 
 @device_function

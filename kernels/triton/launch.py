@@ -73,9 +73,9 @@ class Kernel:
         self._binaries: dict[tuple[Any, ...], _Binary] = {}
         self._targets: dict[tuple[Any, int], str] = {}
 
-    def __call__(self, items: int, /, *positional: Any, **arguments: Any) -> None:
+    def __call__(self, items: int, /, **arguments: Any) -> None:
         """Runs one program for each tile of `items`, on the current stream."""
-        arguments.update(zip(self._names, positional, strict=False), TILE=self.tile.size)
+        arguments["TILE"] = self.tile.size
         values = self._in_order(arguments)
         if len(values) != len(arguments):
             raise TypeError(f"{self.jitted.__name__} has no parameter {arguments.keys() - self._names}")

@@ -18,7 +18,8 @@ from triton.runtime.interpreter import interpreter_builder
 
 from gputok import Tokenizer
 from gputok.kernels.contract import Spans
-from gputok.kernels.triton import backend, launch, merges, place, scan
+from gputok.kernels.triton import backend, launch, place, scan
+from gputok.kernels.triton.models import bpe
 from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
@@ -99,7 +100,7 @@ def test_merges_that_spread_over_more_tiles_than_there_are_rounds(monkeypatch, u
     pairs = [list(pair) for pair in pairwise(letters)][::-1]
     document = specimens.document({"type": "BPE", "merges": pairs}, [*letters, *map("".join, pairs)])
     texts = ["".join(letters), "".join(letters[:-1])]
-    monkeypatch.setattr(merges.settle, "tile", launch.Tile(32, 1))
+    monkeypatch.setattr(bpe.settle_tiles_kernel, "tile", launch.Tile(32, 1))
     assert TRITON.ids(TRITON.load(document), texts) == NATIVE.ids(NATIVE.load(document), texts)
 
 

@@ -16,13 +16,13 @@ def integers_of(module):
 
 def test_constants_are_equal():
     in_python = integers_of(tables) | integers_of(contract)
-    # To C the first is a budget like any other, and only Triton hashes pairs of pieces.
-    del in_python["UNLIMITED"], in_python["PIECE_BITS"]
+    # To C the first is a budget like any other, and only Triton hashes pairs of ranks.
+    del in_python["UNLIMITED"], in_python["RANK_BITS"]
     assert integers_of(_native) == in_python
 
 
 def test_arrays_have_the_item_size_that_c_reads():
-    annotations = {"int32_t": "Int32s", "int64_t": "Int64s", "Node": "Int32s", "Piece": "Int32s"}
+    annotations = {"int32_t": "Int32s", "int64_t": "Int64s", "Node": "Int32s", "BpeToken": "Int32s"}
     in_c = {name: annotations[kind] for kind, name in re.findall(r"ARRAY\((\w+), ([a-z_]+)\)", HEADER)}
     assert "byte_entries" in in_c
     parts = [part for part in vars(tables).values() if is_dataclass(part)]

@@ -13,10 +13,9 @@ from typing import NamedTuple
 from gputok.compiler import unicode
 from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.definition.fields import unsupported
-from gputok.definition.patterns import SPACE
+from gputok.definition.patterns import SPACE, WORD
 from gputok.definition.types import (
     AddedToken,
-    CharacterSet,
     Definition,
     MapUnicode,
     NormalizerStep,
@@ -30,7 +29,6 @@ from gputok.definition.types import (
     Substitute,
 )
 
-WORD = CharacterSet(named="word")
 Span = tuple[int, int]
 _MOST_GROWTH = 1024
 
@@ -201,18 +199,18 @@ class TextRules:
         self._raw = _Matcher(raw, definition.post_processor)
         self._normalized = _Matcher(normalized, definition.post_processor)
 
-    def pieces(self, data: bytes) -> Iterator[Text | Match]:
-        """Added tokens and words. With frames the gaps stay whole, since join cuts those."""
+    def segments(self, data: bytes) -> Iterator[Text | Match]:
+        """Added tokens and words. With frames the gaps stay whole, since the split stage cuts those."""
         pre_tokenizer = self._definition.pre_tokenizer
-        for gap in self._raw.split(read_utf8(data)):
-            if isinstance(gap, Match):
-                yield gap
+        for outer in self._raw.split(read_utf8(data)):
+            if isinstance(outer, Match):
+                yield outer
                 continue
-            for piece in self._normalized.split(normalize(gap, self._definition.normalizer)):
-                if isinstance(piece, Match) or pre_tokenizer.frames:
-                    yield piece
+            for gap in self._normalized.split(normalize(outer, self._definition.normalizer)):
+                if isinstance(gap, Match) or pre_tokenizer.frames:
+                    yield gap
                 else:
-                    words = split_words(piece, pre_tokenizer.splits)
+                    words = split_words(gap, pre_tokenizer.splits)
                     yield from map(_as_bytes, words) if pre_tokenizer.byte_level else words
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from gputok.compiler import unicode
 from gputok.compiler.unicode import Bools, Mapping, points_of
 from gputok.definition.fields import unsupported
-from gputok.definition.patterns import SPACE
+from gputok.definition.patterns import SPACE, WORD
 from gputok.definition.types import (
     CharacterSet,
+    Definition,
     MapUnicode,
     NormalizerStep,
     ReplaceRun,
@@ -27,12 +28,12 @@ _UTF8_EDGES = (0x800, unicode.INVALID_BYTE, 0xE000, 0x10000)
 _MOST_POINTS = 2**22
 
 
-class Forms:
+class NormalizedRanges:
     """Code space cut into ranges that behave alike, each with the normalized form of its first code point.
 
-    Forms are stored end to end: `points[i]` belongs to range `owners[i]`. One more owner, after the ranges,
-    stands for a replaced run. A range is marked `needs_host` if a text that holds it may be normalized
-    differently from its characters one by one.
+    The forms are stored end to end: `points[i]` belongs to range `owners[i]`. One more owner, after the
+    ranges, stands for a replaced run. A range is marked `needs_host` if a text that holds it may be
+    normalized differently from its characters one by one.
     """
 
     def __init__(
@@ -132,6 +133,34 @@ class Forms:
             stays_space = (others == 0) & (final_others == 0)
             stays_text = (spaces == 0) & (final_spaces == 0) & (final_others > 0)
             self.send_to_host(~(stays_space | stays_text), "Strip before another normalizer")
+
+
+def normalize_ranges(
+    definition: Definition, literals: Iterable[str], sets: Iterable[CharacterSet]
+) -> NormalizedRanges:
+    """Besides the vocabulary, later stages look for `literals` and ask about `sets`."""
+    mentioned = CharacterSet("".join(set("".join([*definition.model.vocab, *literals]))))
+    sets = [mentioned, *sets]
+    if any(token.single_word for token in definition.added_tokens):
+        sets.append(WORD)
+    if any(
+        isinstance(step, ReplaceSet) and step.characters.named == "nonspacing_mark"
+        for step in definition.normalizer
+    ):
+        _require_no_reordering(definition, mentioned)
+    raw = [token.content for token in definition.added_tokens if not token.normalized]
+    return NormalizedRanges(
+        definition.normalizer, sets, {end for token in raw for end in (token[0], token[-1])}
+    )
+
+
+def _require_no_reordering(definition: Definition, mentioned: CharacterSet) -> None:
+    """BertNormalizer sorts a few spacing marks that it then keeps, so tokens must not tell them apart."""
+    points = points_of(mentioned.listed)
+    reordered = unicode.members(CharacterSet(named="reordered"), points)
+    kept = ~unicode.members(CharacterSet(named="nonspacing_mark"), points)
+    if definition.pre_tokenizer.byte_level or (reordered & kept).any():
+        raise unsupported("BertNormalizer's strip_accents with tokens that can hold spacing combining marks")
 
 
 def witness(literal: str) -> str:

@@ -1,0 +1,85 @@
+/* The split stage: gaps are cut into frames, and frames into words. Each word goes to the model at once, while its
+ * letters are in the cache. */
+#include "model.h"
+
+void strip_gaps(const Tables *tables, Stream *symbols) {
+    int32_t *values = symbols->values, letters = tables->letter_count, separator = letters - 2;
+    for (int from_right = 0; from_right < 2; from_right++) {
+        if (!(from_right ? tables->split.strip_right : tables->split.strip_left)) continue;
+        bool at_edge = true;
+        for (size_t step = 0; step < symbols->count; step++) {
+            int32_t *value = values + (from_right ? symbols->count - 1 - step : step);
+            if (*value >= letters) at_edge = true;
+            else if (at_edge && tables->split.traits[*value] & STRIPPABLE) *value = separator;
+            else at_edge = false;
+        }
+    }
+}
+
+/* The first position from `at` whose symbol is `bound` or more. */
+static size_t skip_below(const int32_t *symbols, size_t at, size_t end, int32_t bound) {
+    enum { BLOCK = 32 };
+    for (; at + BLOCK <= end; at += BLOCK) {
+        /* Written without a branch, so that the compiler makes vector code of it. */
+        int32_t signs = 0;
+        for (int i = 0; i < BLOCK; i++) signs |= bound - 1 - symbols[at + i];
+        if (signs < 0) break;
+    }
+    while (at < end && symbols[at] < bound) at++;
+    return at;
+}
+
+static void split_words(Joiner *joiner, size_t at, size_t end) {
+    const Tables *tables = joiner->tables;
+    const int32_t *symbols = joiner->letters;
+    /* A greedy match that the jump table settles does not depend on where its word ends. */
+    const Trie *trie = &tables->greedy.id_trie;
+    bool leads_with_kmers = trie->nodes && !tables->model.whole_words.nodes && tables->split.plain_letters >> trie->jump_bits;
+    while ((at = leads_with_kmers ? emit_kmers(joiner, trie, at, end, (size_t)trie->jump_depth) : at) < end) {
+        size_t begin = at++;
+        if (symbols[begin] >= tables->letter_count) {
+            emit(joiner, symbols[begin] - tables->letter_count, begin, at);
+            continue;
+        }
+        if (tables->split.traits[symbols[begin]] & SEPARATOR) continue;
+        for (; at < end; at++) {
+            if (symbols[at - 1] < tables->split.plain_letters && symbols[at] < tables->split.plain_letters)
+                at = skip_below(symbols, at, end, tables->split.plain_letters) - 1;
+            int32_t left = tables->split.traits[symbols[at - 1]];
+            int32_t right = tables->split.traits[LESSER(symbols[at], tables->letter_count)];
+            if (left & BREAK_AFTER || right & BREAK_BEFORE || (left ^ right) >> GROUP_SHIFT) break;
+        }
+        encode_word(joiner, begin, at);
+    }
+}
+
+static void split_frames(Joiner *joiner, size_t begin, size_t end) {
+    const Tables *tables = joiner->tables;
+    size_t size = (size_t)tables->split.frame_size, stride = (size_t)tables->split.frame_stride, at = begin;
+    const Trie *trie = &tables->word_piece.first_pieces;
+    bool jumps_settle_frames = trie->nodes && trie->jump_depth == tables->split.frame_size &&
+                               tables->split.plain_letters >> trie->jump_bits && size <= (size_t)tables->word_piece.longest_word;
+    for (;; at += stride) {
+        if (jumps_settle_frames) at = emit_kmers(joiner, trie, at, end, stride);
+        if (at + size > end) break;
+        split_words(joiner, at, at + size);
+    }
+    size_t covered = at == begin ? begin : at - stride + size;
+    if (tables->split.frame_tail == TAIL_NONE && covered < end) joiner->raised |= LOST;
+    if (tables->split.frame_tail == TAIL_WORD) split_words(joiner, covered, end);
+    if (tables->split.frame_tail == TAIL_LETTERS)
+        for (; covered < end; covered++) split_words(joiner, covered, covered + 1);
+}
+
+int32_t join(const Tables *tables, Stream *symbols, Stream *ids) {
+    Joiner joiner = {tables, symbols->values, symbols->spans, {ids->values, ids->spans, 0}, 0};
+    if (!tables->split.frame_size) split_words(&joiner, 0, symbols->count);
+    else for (size_t at = 0; at < symbols->count; at++) {
+        size_t begin = at;
+        at = skip_below(symbols->values, at, symbols->count, tables->letter_count);
+        split_frames(&joiner, begin, at);
+        if (at < symbols->count) split_words(&joiner, at, at + 1);
+    }
+    ids->count = joiner.ids.count;
+    return joiner.raised;
+}
