@@ -32,6 +32,13 @@ def reverse_complement(
 
     A tensor holds bytes, uint8 [B, L] or [L], and its padding stays on the right. Without `lengths` [B],
     the padding is the zeros at the end of each row.
+
+    Raises:
+        TypeError: `sequences` is a list, or a tensor that is not uint8.
+        ValueError: `lengths` does not go with the tensor.
+
+    >>> reverse_complement("AACgt")
+    'acGTT'
     """
     if isinstance(sequences, Tensor):
         return _reverse_complement_rows(sequences, lengths)
@@ -58,7 +65,15 @@ def one_hot(
     """[B, L, 4] in the order A, C, G, T, or [B, 4, L] with `channels_first`.
 
     Takes one text, many, or padded uint8 [B, L] with optional `lengths` [B]. Case is ignored and U counts
-    as T. N, every other character and padding are all zeros.
+    as T. N, every other character and padding are all zeros. The result has `dtype`, and lies on `device`,
+    by default where the input is.
+
+    Raises:
+        TypeError: A text is neither str nor bytes, or a tensor is not uint8.
+        ValueError: `lengths` does not go with the tensor.
+
+    >>> one_hot("AtN", dtype=torch.int64).tolist()
+    [[[1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 0]]]
     """
     if not isinstance(sequences, Tensor):
         from gputok.encoding.inputs import to_bytes

@@ -4,11 +4,30 @@ from __future__ import annotations
 
 
 class UnsupportedTokenizerError(ValueError):
-    """The tokenizer has a component that gputok cannot reproduce exactly."""
+    """The tokenizer has a component that gputok cannot reproduce exactly. The message names it.
+
+    >>> from gputok import Tokenizer
+    >>> Tokenizer.from_alphabet("ACGT", k=3, backend="torch")
+    Traceback (most recent call last):
+    gputok.errors.UnsupportedTokenizerError: backend='torch' covers only vocabularies of single characters...
+    """
 
 
 class UnknownCharacterError(ValueError):
-    """With `strict=True`, a text holds a character that would be unknown or dropped."""
+    """With `strict=True`, a text holds a character that would be unknown or dropped.
+
+    Attributes:
+        row: The text's number in its batch.
+        position: Where the character stands: counted in characters for a str, and otherwise in bytes.
+        value: The character.
+
+    >>> from gputok import Tokenizer
+    >>> try:
+    ...     Tokenizer.from_pretrained("dna", strict=True)(["ACGT", "AC?T"])
+    ... except UnknownCharacterError as error:
+    ...     print(error.row, error.position, error.value)
+    1 2 ?
+    """
 
     def __init__(self, message: str, row: int = 0, position: int = 0, value: str = "") -> None:
         # The defaults let a DataLoader rebuild the error from a worker's message alone.

@@ -33,10 +33,14 @@ def _role_id(name: str) -> property:
 class Tokenizer:
     """Turns batches of text or bytes into model-ready tensors, with exactly Hugging Face's ids.
 
-    Make one with `from_pretrained`, `from_file`, `from_hf` or `from_alphabet`. Each takes the same settings:
-    roles (`pad_token`, `mask_token`, ...), `padding_side`, `truncation_side`, `model_max_length`, `case`,
-    `translate`, `split_every`, `split_stride`, `strict` and `backend`. A tokenizer is immutable, picklable,
-    and safe across threads, fork and spawn.
+    Make one with `from_pretrained`, which lists the settings, or with another of the `from_` methods, and
+    call it. A tokenizer is immutable, picklable, and safe across threads, fork and spawn.
+
+    >>> tok = Tokenizer.from_pretrained("dna")
+    >>> tok("ACGT").input_ids
+    tensor([[2, 5, 6, 7, 8, 3]])
+    >>> len(tok), tok.mask_token, tok.mask_token_id
+    (10, '[MASK]', 4)
     """
 
     bos_token, bos_token_id = _role("bos_token"), _role_id("bos_token")
@@ -157,8 +161,47 @@ class Tokenizer:
         return cls(loading.apply_settings(loading.load_alphabet(alphabet, k, stride), **settings), backend)
 
     def __call__(self, text: Texts, text_pair: Texts | None = None, **options: Unpack[Options]) -> Batch:
-        """Encodes one text or many, str or bytes. The options are those of a `transformers` call, and
-        `device`, `dtype` and `packed`. By default: int64 `input_ids` and `attention_mask`, [texts, longest].
+        """Encodes one text or many. The options are those of a `transformers` call, and the last three.
+
+        Args:
+            text: A str or bytes, or a list of B of them, or of B pairs.
+            text_pair: As many second texts.
+            add_special_tokens: Adds the template, such as [CLS] and [SEP]. On by default.
+            padding: "longest" (the default) or "max_length". False gives a list of 1-D tensors.
+            padding_side: "left" or "right"; by default the tokenizer's.
+            pad_to_multiple_of: Rounds the width up.
+            truncation: True or "longest_first", "only_first" or "only_second". Off by default, unless
+                `max_length` comes without `padding`.
+            truncation_side: "left" or "right"; by default the tokenizer's.
+            max_length: Counts the template too. By default `model_max_length`.
+            stride: How many tokens the rows of `return_overflowing_tokens` share.
+            return_tensors: "pt" (the default), or "np" for NumPy arrays.
+            return_attention_mask: On by default, unless `packed`.
+            return_token_type_ids: Adds `token_type_ids` [B, L].
+            return_special_tokens_mask: Adds `special_tokens_mask` [B, L], 1 at the template and padding.
+            return_length: Adds `length` [B].
+            return_offsets_mapping: Adds `offset_mapping` [B, L, 2]: characters in a str, else bytes.
+            return_overflowing_tokens: Makes further rows of what is cut, and adds
+                `overflow_to_sample_mapping`. Single texts only.
+            device: Where the tensors are made. By default the CPU.
+            dtype: An integer type that holds every id, for ids, masks and type ids. By default int64.
+            packed: Puts all rows end to end in [1, N], with `position_ids`, `cu_seq_lens_q`, `cu_seq_lens_k`,
+                `max_length_q` and `max_length_k`, and no mask.
+
+        Returns:
+            A `Batch` with `input_ids` and `attention_mask`, both [B, L].
+
+        Raises:
+            TypeError: A text is neither str nor bytes, or an option is unknown.
+            ValueError: The options conflict, a row does not fit, or padding needs a pad token.
+            UnknownCharacterError: With `strict=True`, a character is unknown or dropped.
+
+        >>> tok = Tokenizer.from_pretrained("dna")
+        >>> tok(["ACGT", "AC"]).attention_mask
+        tensor([[1, 1, 1, 1, 1, 1],
+                [1, 1, 1, 1, 0, 0]])
+        >>> tok(["ACGT", "AC"], packed=True).position_ids
+        tensor([[0, 1, 2, 3, 4, 5, 0, 1, 2, 3]])
         """
         texts, is_pair = gather_texts(text, text_pair)
         return self._encoder.encode(texts, self._encoder.request(cast("dict[str, Any]", options), is_pair))
@@ -166,10 +209,24 @@ class Tokenizer:
     def encode_bytes(
         self, data: Tensor, lengths: Tensor, starts: Tensor | None = None, **options: Unpack[Options]
     ) -> Batch:
-        """Encodes UTF-8 where it lies: uint8 [B, L] with `lengths` [B], or spans of uint8 [N] from `starts`.
+        """Encodes UTF-8 that is already in a tensor, on that tensor's device unless `device` says otherwise.
 
-        With `padding="max_length"` and `truncation=True` it never waits for the GPU, so it can be captured in
-        a CUDA graph and traced by `torch.compile`.
+        The options and the result are those of `__call__`. With `padding="max_length"` and `truncation=True`
+        it never waits for the GPU, so it can be captured in a CUDA graph and traced by `torch.compile`.
+
+        Args:
+            data: uint8 [B, L] with a text in each row, or uint8 [N] together with `starts`.
+            lengths: Integers [B], the bytes in each text. On the host or beside the data.
+            starts: Integers [B], where each text starts. Texts may overlap, and come in any order.
+
+        Raises:
+            TypeError: `data` is not uint8, or `lengths` and `starts` are not integers.
+            ValueError: The shapes disagree, or a number on the host is out of range. On a GPU it is clamped.
+
+        >>> genome = torch.tensor(list(b"ACGTNNAC"), dtype=torch.uint8)
+        >>> Tokenizer.from_pretrained("dna").encode_bytes(genome, [4, 2], starts=[0, 6]).input_ids
+        tensor([[2, 5, 6, 7, 8, 3],
+                [2, 5, 6, 3, 0, 0]])
         """
         if torch.compiler.is_compiling():
             from gputok.encoding.compiled_op import trace
@@ -182,7 +239,14 @@ class Tokenizer:
     def tokenize(
         self, text: Text, text_pair: Text | None = None, *, add_special_tokens: bool = False
     ) -> list[str]:
-        """The tokens of one text."""
+        """The tokens of one text or pair, with the template if `add_special_tokens`.
+
+        Raises:
+            TypeError: `text` is a batch.
+
+        >>> Tokenizer.from_pretrained("esm2").tokenize("MK<mask>", add_special_tokens=True)
+        ['<cls>', 'M', 'K', '<mask>', '<eos>']
+        """
         texts, is_pair = gather_texts(text, text_pair)
         if len(texts) != 1 + is_pair:
             raise TypeError("tokenize takes one text; call the tokenizer itself for a batch")
@@ -202,7 +266,18 @@ class Tokenizer:
     ) -> Any:
         """The text of one row of ids, or a list for several rows, as in transformers.
 
-        `plain=True` joins the tokens with nothing between them.
+        Args:
+            token_ids: A tensor, array or list, [L] or [B, L]. An id that no token has is left out.
+            skip_special_tokens: Leaves out the template, padding and other special tokens.
+            clean_up_tokenization_spaces: Removes spaces before punctuation. By default as the files say.
+            plain: Joins the tokens with nothing between them, whatever the tokenizer's decoder does.
+
+        Raises:
+            OverflowError: An id is negative, as the label -100 is.
+
+        >>> esm = Tokenizer.from_pretrained("esm2")
+        >>> esm.decode([0, 20, 15, 2]), esm.decode([0, 20, 15, 2], skip_special_tokens=True, plain=True)
+        ('<cls> M K <eos>', 'MK')
         """
         has_rows = is_nested(token_ids)
         texts = self.batch_decode(
@@ -221,7 +296,14 @@ class Tokenizer:
         clean_up_tokenization_spaces: bool | None = None,
         plain: bool = False,
     ) -> list[str]:
-        """The text of each row: of a tensor, an array, a list of rows, or a batch's `input_ids`."""
+        """The text of each row: of a tensor, an array, a list of rows, or a batch's `input_ids`.
+
+        The other arguments and the errors are those of `decode`.
+
+        >>> tok = Tokenizer.from_pretrained("dna")
+        >>> tok.batch_decode(tok(["ACGT", "ac"]), skip_special_tokens=True)
+        ['ACGT', 'AC']
+        """
         rows = sequences["input_ids"] if isinstance(sequences, Mapping) else sequences
         texts = self._compiled.detokenizer.decode(rows, bool(skip_special_tokens), bool(plain))
         if clean_up_tokenization_spaces is None:
@@ -235,13 +317,26 @@ class Tokenizer:
     @overload
     def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int | None]: ...
     def convert_tokens_to_ids(self, tokens: str | Iterable[str]) -> int | list[int | None] | None:
-        """A token outside the vocabulary gives the unknown token's id, or None if there is none."""
+        """The id of a token, or a list for several. One outside the vocabulary gives `unk_token_id`.
+
+        >>> Tokenizer.from_pretrained("dna").convert_tokens_to_ids(["A", "[MASK]", "?"])
+        [5, 4, 1]
+        """
         if isinstance(tokens, str):
             return self._compiled.definition.vocab.get(tokens, self.unk_token_id)
         return [self.convert_tokens_to_ids(token) for token in tokens]
 
     def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
-        """A token for an id, or a list for a row of them. An id that no token has gives None."""
+        """A token for an id, or a list for a row of them. An id that no token has gives None.
+
+        With `skip_special_tokens`, a row loses its special tokens.
+
+        Raises:
+            ValueError: `ids` has several rows.
+
+        >>> Tokenizer.from_pretrained("dna").convert_ids_to_tokens([2, 5, 99])
+        ['[CLS]', 'A', None]
+        """
         array, detokenizer = id_array(ids), self._compiled.detokenizer
         if array.ndim > 1:
             raise ValueError(f"ids must be one row, but their shape is {list(array.shape)}")
@@ -251,34 +346,66 @@ class Tokenizer:
         return [token for token in tokens if not (skip_special_tokens and token in detokenizer.special)]
 
     def get_vocab(self) -> dict[str, int]:
-        """Every token's id, added tokens included."""
+        """Every token's id, added tokens included, in a new dict.
+
+        >>> Tokenizer.from_pretrained("dna").get_vocab()["T"]
+        8
+        """
         return dict(self._compiled.definition.vocab)
 
     def __len__(self) -> int:
+        """The number of tokens, added tokens included."""
         return len(self._compiled.definition.vocab)
 
     @property
     def padding_side(self) -> str:
+        """Where calls put padding by default: "left" or "right"."""
         return self._compiled.source.padding_side
 
     @property
     def truncation_side(self) -> str:
+        """Where calls cut by default: "left" or "right"."""
         return self._compiled.source.truncation_side
 
     @property
     def model_max_length(self) -> int | None:
+        """The `max_length` of calls that give none, or None."""
         return self._compiled.source.model_max_length
 
     def audit(self, texts: Texts) -> Audit:
-        """Counts the characters that would be `.unknown` or `.dropped`, whitespace aside."""
+        """Counts the characters that would be `.unknown` or `.dropped`, whitespace aside.
+
+        Raises:
+            TypeError: A text is neither str nor bytes.
+
+        >>> Tokenizer.from_pretrained("dna").audit(["AC?T", "A??"]).unknown
+        Counter({'?': 3})
+        """
         return self._compiled.audit(texts)
 
     def save_pretrained(self, directory: str | os.PathLike[str]) -> tuple[str, ...]:
-        """Writes files from which `AutoTokenizer` gives the same ids or, where it cannot, fails to load."""
+        """Writes files from which `AutoTokenizer` gives the same ids or, where it cannot, fails to load.
+
+        Makes `directory` if need be, and returns the paths of the files.
+
+        Raises:
+            OSError: The files cannot be written.
+
+        >>> _ = Tokenizer.from_pretrained("rna").save_pretrained("rna")
+        >>> Tokenizer.from_pretrained("rna/").tokenize("ACGT")
+        ['A', 'C', 'G', 'U']
+        """
         return loading.save_source(self._compiled.source, directory)
 
     def to_hf(self) -> PreTrainedTokenizerBase:
-        """A real `transformers` tokenizer whose batch encoding runs on gputok."""
+        """A real `transformers` tokenizer whose batch encoding runs on gputok.
+
+        Raises:
+            ImportError: `transformers` is not installed.
+
+        >>> Tokenizer.from_pretrained("dna").to_hf()("ACGT")["input_ids"]
+        [2, 5, 6, 7, 8, 3]
+        """
         from gputok.hf import to_hf
 
         return to_hf(self)

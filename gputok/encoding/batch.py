@@ -8,7 +8,12 @@ import torch
 
 
 class Batch(dict[str, Any]):
-    """A dict of tensors that also gives them as attributes, for `model(**batch)` and `batch.input_ids`."""
+    """A dict of tensors that also gives them as attributes, for `model(**batch)` and `batch.input_ids`.
+
+    >>> batch = Batch(input_ids=torch.tensor([[5, 6]]))
+    >>> batch.input_ids is batch["input_ids"]
+    True
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name in self:
@@ -20,7 +25,11 @@ class Batch(dict[str, Any]):
         return type(self), (dict(self),), vars(self) or None
 
     def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> Batch:
-        """A batch with every tensor on `device`."""
+        """A batch with every tensor on `device`. `non_blocking` is as in `Tensor.to`.
+
+        >>> Batch(input_ids=torch.tensor([[5, 6]])).to("meta").input_ids.device
+        device(type='meta')
+        """
 
         def moved(value: Any) -> Any:
             if isinstance(value, list) and value and isinstance(value[0], torch.Tensor):

@@ -71,7 +71,16 @@ def immutable_texts(texts: tuple[Any, ...], is_pair: bool = False) -> tuple[str 
 
 
 def to_bytes(texts: Texts) -> tuple[Tensor, Tensor]:
-    """UTF-8 as uint8 [B, L], padded with zeros, and the int64 lengths [B]. Works as a `collate_fn`."""
+    """UTF-8 as uint8 [B, L], padded with zeros, and the int64 lengths [B]. Works as a `collate_fn`.
+
+    Raises:
+        TypeError: A text is neither str nor bytes.
+        ValueError: The result would be gigabytes, nearly all of them padding.
+
+    >>> to_bytes(["ACG", "T"])
+    (tensor([[65, 67, 71],
+            [84,  0,  0]], dtype=torch.uint8), tensor([3, 1]))
+    """
     rows = [
         text.encode() if isinstance(text, str) else text
         for text in immutable_texts(text_tuple(texts, "texts"))
