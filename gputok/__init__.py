@@ -23,6 +23,7 @@ __all__ = [
     "Tokenizer",
     "UnknownCharacterError",
     "UnsupportedTokenizerError",
+    "__version__",
     "one_hot",
     "reverse_complement",
     "to_bytes",

@@ -3,22 +3,19 @@
 import inspect
 import io
 import re
+import tomllib
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
+from support.public import public_members, public_objects
 
 import gputok
-import gputok.corpus
-import gputok.data
 from gputok.cli.arguments import parse_arguments
 from gputok.encoding.options import Options
 from gputok.loading.settings import SETTINGS
 
 HERE = Path(__file__).parent
-# How the loader talks to datasets and objectives. The reference does not list these, so they may change.
-INTERNAL = {"read", "lengths_at", "fixed_length", "fingerprint", "stored", "resident"}
-INTERNAL |= {"check", "apply", "needs_case"}
 
 
 def signature(function):
@@ -29,23 +26,14 @@ def signature(function):
     return str(inspect.Signature(bare))
 
 
-def members(kind):
-    own = [base for base in kind.__mro__ if base.__module__.startswith("gputok")]
-    return sorted(
-        {name for base in own for name in vars(base) if not name.startswith("_") or name == "__call__"}
-        - INTERNAL
-    )
-
-
 def python_names():
-    for module in (gputok, gputok.data, gputok.corpus):
-        for name in module.__all__:
-            value = getattr(module, name)
-            is_made_by_users = name not in ("Audit", "Batch", "Tokenizer", "UnsupportedTokenizerError")
-            yield f"{module.__name__}.{name}{signature(value) if is_made_by_users else ''}"
-            for member in members(value) if inspect.isclass(value) else ():
-                found = getattr(value, member)
-                yield f"{name}.{member}{signature(found) if callable(found) else ''}"
+    for full_name, value in public_objects().items():
+        name = full_name.rpartition(".")[2]
+        is_made_by_users = name not in ("Audit", "Batch", "Tokenizer", "UnsupportedTokenizerError")
+        yield f"{full_name}{signature(value) if is_made_by_users else ''}"
+        for member in public_members(value) if inspect.isclass(value) else ():
+            found = getattr(value, member)
+            yield f"{name}.{member}{signature(found) if callable(found) else ''}"
     yield from (f"option {name}" for name in Options.__annotations__)
     yield from (f"setting {name}" for name in SETTINGS)
 
@@ -70,3 +58,9 @@ def test_the_reference_names_everything():
         if not line.startswith(("option", "setting"))
     }
     assert not names - words - {"__call__"}
+
+
+def test_the_version_is_exported():
+    declared = tomllib.loads((HERE.parent / "pyproject.toml").read_text())["project"]["version"]
+    assert "__version__" in gputok.__all__
+    assert gputok.__version__ == declared

@@ -56,6 +56,7 @@ class BatchEncoder:
                 )
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes and gives a batch as Ray Data does: each column's values, by its name."""
         if self._column not in batch:
             raise ValueError(
                 f"the batch has no column {self._column!r}: pass column= with one of {list(batch)}"

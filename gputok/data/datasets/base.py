@@ -87,6 +87,13 @@ class SequenceDataset(RawDataset, Dataset[Sample]):
         Args:
             epoch: Each epoch has its own draws.
             seed: Each seed has its own too. By default it stays as it was, which at first is 0.
+
+        >>> from pathlib import Path
+        >>> from gputok.data import Windows
+        >>> _ = Path("genome.fa").write_text(">chr1\\nAAAA\\n")
+        >>> windows = Windows("genome.fa", 4, reverse_complement=0.5)
+        >>> sorted({windows.set_epoch(epoch) or windows[0] for epoch in range(20)})
+        [b'AAAA', b'TTTT']
         """
         self._draws = Draws(self._draws.seed if seed is None else seed, epoch)
 

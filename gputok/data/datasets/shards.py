@@ -48,6 +48,8 @@ class Shards(SequenceDataset[Ids]):
     >>> _ = Path("reads.txt").write_text("ACGT\\nGG\\n")
     >>> main(["encode", "-t", "dna", "reads.txt", "-o", "corpus", "--quiet"])
     0
+    >>> from gputok import Tokenizer
+    >>> Shards("corpus").check_tokenizer(Tokenizer.from_pretrained("dna"))
     >>> [row.tolist() for row in Shards("corpus")]
     [[2, 5, 6, 7, 8, 3], [2, 7, 7, 3]]
     """

@@ -65,6 +65,7 @@ class Loader:
     >>> from gputok.data import CausalLM
     >>> tok = Tokenizer.from_pretrained("dna")
     >>> loader = Loader(["ACGT", "GG", "T"], tok, batch_size=2, objective=CausalLM(), shuffle=True)
+    >>> loader.load_state_dict(loader.state_dict())
     >>> for epoch in range(2):
     ...     loader.set_epoch(epoch)
     ...     print([len(batch.labels) for batch in loader])
