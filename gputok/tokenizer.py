@@ -423,4 +423,4 @@ class Tokenizer:
 
 def compiled_of(tok: Tokenizer) -> CompiledTokenizer:
     """The way in for gputok's other folders."""
-    return tok._compiled
+    return tok._compiled  # noqa: SLF001

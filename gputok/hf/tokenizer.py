@@ -153,9 +153,9 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         try:
             if _HAS_BATCH_METHOD and is_batch(text, options):
                 rows = text if text_pair is None else list(zip(text, text_pair, strict=True))
-                batch = plain._batch_encode_plus(rows, **options)
+                batch = plain._batch_encode_plus(rows, **options)  # noqa: SLF001
             else:
-                batch = plain._encode_plus(text, text_pair, **options)
+                batch = plain._encode_plus(text, text_pair, **options)  # noqa: SLF001
         finally:
             # The call's options would stay in the backend, and change the fingerprint of `datasets`.
             self._tokenizer.encode_special_tokens = False
