@@ -1,6 +1,10 @@
-"""The errors that gputok adds to Python's own."""
+"""The errors that gputok adds to Python's own, and its way to warn."""
 
 from __future__ import annotations
+
+import sys
+import warnings
+from types import FrameType
 
 
 class UnsupportedTokenizerError(ValueError):
@@ -35,3 +39,12 @@ class UnknownCharacterError(ValueError):
         self.row = row
         self.position = position
         self.value = value
+
+
+def warn(message: str) -> None:
+    """A `UserWarning` that points at the user's line, however deep in gputok its cause was found."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("gputok."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

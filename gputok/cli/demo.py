@@ -12,9 +12,9 @@ import torch
 
 from gputok.cli.common import given_settings, input_files, load_tokenizer
 from gputok.cli.terminal import plural, rate, show, spell_token
-from gputok.corpus.rows.losses import option_for
+from gputok.corpus.rows.losses import is_mixed_case, option_for
 from gputok.io.sequences import read_sequences
-from gputok.losses import Loss, list_losses
+from gputok.losses import list_losses
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _SHOWN_RECORDS = 3
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
     rows = _batch_rows(records)
     names = [arguments.tokenizer] if arguments.tokenizer else _presets(rows)
     candidates = [load_tokenizer(name, given_settings(arguments))[0] for name in names]
-    tok = min(candidates, key=lambda tok: sum(loss.times for loss in _lost(tok, rows)))
+    tok = min(candidates, key=lambda tok: sum(loss.times for loss in list_losses(tok.audit(rows))))
     device = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
     tok([], device=device)
 
@@ -48,10 +48,10 @@ def run(arguments: Namespace) -> None:
         seconds = _best_seconds(tok, rows, device, is_packed)
 
     show()
-    for character, _, count, _ in _lost(tok, rows)[:3]:
-        fix = option_for(compiled_of(tok), character)
+    characters, lost = sum(map(len, rows)), tok.audit(rows)
+    for character, _, count, _ in list_losses(lost)[:3]:
+        fix = option_for(compiled_of(tok), character, is_mixed_case(lost, characters))
         show(f"Lost:      {character!r}, {plural(count, 'time')} in the batch{fix and f': try {fix}'}")
-    characters = sum(map(len, rows))
     show(f"Back end:  {compiled_of(tok).describe_backend(torch.device(device))} on {device}")
     show(f"Batch:     {plural(len(rows), 'string')} of {characters:,} characters in all, to int64 tensors")
     show(f"Speed:     {rate(characters, seconds)} ({seconds * 1e3:.3g} ms a batch, at best)")
@@ -86,10 +86,6 @@ def _presets(rows: list[str]) -> list[str]:
     """`dna` and `rna` read each other's letters, so the losses cannot choose between them."""
     letters = "".join(rows).upper()
     return ["rna" if letters.count("U") > letters.count("T") else "dna", "protein", "chess"]
-
-
-def _lost(tok: Tokenizer, rows: list[str]) -> list[Loss[tuple[int, int]]]:
-    return list_losses(tok.audit(rows))
 
 
 def _show(tok: Tokenizer, name: str, text: str) -> None:

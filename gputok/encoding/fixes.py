@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from string import ascii_letters
+from typing import Literal
 
 from gputok.definition.types import Definition
 from gputok.kernels import tables as t
 from gputok.kernels.tables import Tables
 from gputok.losses import Fix
 
-_SAME_BASE = {"U": "T", "T": "U", "u": "t", "t": "u"}
+_AMINO_ACIDS = frozenset("ACDEFGHIKLMNPQRSTVWY")
+_SAME_BASE = {"U": "T", "T": "U"}
 
 
 class Fixes:
     def __init__(self, definition: Definition, tables: Tables) -> None:
         self._definition, self._tables = definition, tables
 
-    def for_character(self, character: str) -> Fix | None:
-        return self._mapping(character) or self._splitting(character)
+    def for_character(self, character: str, among_capitals: bool) -> Fix | None:
+        """`among_capitals` says whether the text that lost it has capital letters."""
+        if not (character.isascii() and character.isalpha()) or character in self._letters:
+            return self._splitting(character)
+        return self._mapping(character, among_capitals) or self._splitting(character)
+
+    @cached_property
+    def _letters(self) -> frozenset[str]:
+        """The ASCII letters that the tokenizer keeps."""
+        entries = self._tables.scan.byte_entries
+        return frozenset(c for c in ascii_letters if not entries[ord(c)] & (t.UNKNOWN | t.LOST | t.SILENT))
 
     def _splitting(self, character: str) -> Fix | None:
         """A vocabulary of letters or k-mers that expects spaces makes one unknown word of a raw sequence."""
@@ -30,17 +44,34 @@ class Fixes:
                 return Fix("split_every", size)
         return None
 
-    def _mapping(self, character: str) -> Fix | None:
-        def is_known(letter: str) -> bool:
-            return not self._tables.scan.byte_entries[ord(letter)] & (t.UNKNOWN | t.LOST | t.SILENT)
-
-        if not (character.isascii() and character.isalpha()) or is_known(character):
-            return None
-        if is_known(character.swapcase()):
-            letters = [letter for letter in map(chr, range(128)) if letter.isalpha() and is_known(letter)]
-            if len({letter.isupper() for letter in letters}) == 1:
+    def _mapping(self, character: str, among_capitals: bool) -> Fix | None:
+        same_case = {letter for letter in self._letters if letter.isupper() == character.isupper()}
+        other_case = self._letters - same_case
+        # gLM2 spells proteins in capitals and DNA in lower case, and neither can stand in for the other.
+        is_apart = _alphabet(same_case) not in (None, _alphabet(other_case))
+        letters = same_case if is_apart else self._letters
+        alphabet = _alphabet(letters)
+        if character.swapcase() in letters:
+            # In an aligned protein (A3M), lower case marks insertions, which are to be removed and not read.
+            if alphabet == "protein" and character.islower() and among_capitals:
+                return None
+            if not same_case:
                 return Fix("case", "upper" if character.islower() else "lower")
             return Fix("translate", {character: character.swapcase()})
-        candidates = (_SAME_BASE.get(character, "N"), "N", "X")
-        known = next((c for letter in candidates for c in (letter, letter.swapcase()) if is_known(c)), None)
-        return Fix("translate", {character: known}) if known else None
+        stand_ins = {"protein": "X", "nucleotide": _SAME_BASE.get(character.upper(), "") + "N", None: ""}
+        for letter in stand_ins[alphabet]:
+            for spelled in (letter, letter.lower())[:: 1 if character.isupper() else -1]:
+                if spelled in letters:
+                    return Fix("translate", {character: spelled})
+        return None
+
+
+def _alphabet(letters: Iterable[str]) -> Literal["protein", "nucleotide"] | None:
+    capitals = {letter.upper() for letter in letters}
+    if capitals >= _AMINO_ACIDS:
+        return "protein"
+    return "nucleotide" if capitals >= set("ACG") and capitals & set("TU") else None
+
+
+def has_capitals(text: bytes) -> bool:
+    return text != text.lower()

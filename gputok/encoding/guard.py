@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Sequence
-from types import FrameType
 
 import numpy as np
 
 from gputok.encoding.audit import FAULTS, Auditor
-from gputok.errors import UnknownCharacterError
+from gputok.encoding.fixes import has_capitals
+from gputok.errors import UnknownCharacterError, warn
 from gputok.kernels import tables as t
 from gputok.kernels.native.backend import NativeTokens
 from gputok.kernels.tables import Tables
@@ -25,15 +23,6 @@ def _shown(point: int) -> str:
         if is_invalid
         else f"{chr(point)!r} (U+{point:04X})"
     )
-
-
-def _callers_level() -> int:
-    """The warning points at the user's line, however deep in gputok the loss was found."""
-    frame: FrameType | None = sys._getframe(1)
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").startswith("gputok."):
-        frame, level = frame.f_back, level + 1
-    return level
 
 
 class Guard:
@@ -57,7 +46,8 @@ class Guard:
                 position = int((faults.character_positions if in_str else faults.byte_positions)[at])
                 side, row = divmod(number, len(texts) // 2) if is_pair else (0, number)
                 fate = "is dropped" if faults.is_dropped[at] else "becomes the unknown token"
-                fix = self._auditor.fixes.for_character(chr(point))
+                among_capitals = has_capitals(tokens.core.text_bytes(int(faults.rows[at])))
+                fix = self._auditor.fixes.for_character(chr(point), among_capitals)
                 remedy = f"load the tokenizer with {fix.describe()} to keep it, and " if fix else ""
                 message = (
                     f"{_shown(point)} at row {row}{' of text_pair' * side}, position {position} {fate}; "
@@ -66,5 +56,5 @@ class Guard:
                 if self.strict:
                     raise UnknownCharacterError(message, row, position, chr(point))
                 self.text_flags = 0
-                warnings.warn(f"{message}. This tokenizer will not warn again.", stacklevel=_callers_level())
+                warn(f"{message}. This tokenizer will not warn again.")
                 return

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from gputok.corpus.rows.auditing import LossFinder
-from gputok.corpus.rows.losses import option_for
+from gputok.corpus.rows.losses import is_mixed_case, option_for
 from gputok.corpus.rows.segments import LocatedIds, encode_in_segments
 from gputok.corpus.rows.spans import RowSpans, plan_rows
 from gputok.encoding.audit import Audit
@@ -77,7 +77,7 @@ class RecordEncoder:
         locate: Callable[[int, int], Location],
     ) -> Iterator[Rows]:
         ids, counts = self._encode(data, starts, lengths, self._options.add_special_tokens)
-        self._count_losses(self._losses.find(data, starts, lengths, ids), locate)
+        self._count_losses(self._losses.find(data, starts, lengths, ids), int(lengths.sum()), locate)
         if self._options.eod_id is not None:
             ids, counts = np.insert(ids, np.cumsum(counts), self._options.eod_id), counts + 1
         yield Rows(ids, counts, labels)
@@ -91,7 +91,9 @@ class RecordEncoder:
         for start, stop, ids in encode_in_segments(
             self._compiled, text, BATCH_BYTES, self._bare_ids, self._tokens
         ):
-            self._count_losses(self._losses.find(text[start:stop], *_whole(stop - start), ids), locate, start)
+            self._count_losses(
+                self._losses.find(text[start:stop], *_whole(stop - start), ids), stop - start, locate, start
+            )
             yield Rows(ids, np.array([len(ids)]), labels, continues=True)
         yield Rows(after, np.array([len(after)]), labels)
 
@@ -121,11 +123,13 @@ class RecordEncoder:
         ids, offsets = (batch[name][0].cpu().numpy() for name in ("input_ids", "offset_mapping"))
         return LocatedIds(ids.astype(self._options.dtype), offsets)
 
-    def _count_losses(self, found: Audit, locate: Callable[[int, int], Location], skipped: int = 0) -> None:
+    def _count_losses(
+        self, found: Audit, size: int, locate: Callable[[int, int], Location], skipped: int = 0
+    ) -> None:
         add_losses(self.counts, found, lambda place: locate(place[0], skipped + place[1]))
         if self._options.strict and found.first:
             character, fate, _, (row, position) = min(list_losses(found), key=lambda loss: loss.first)
-            fix = option_for(self._compiled, character)
+            fix = option_for(self._compiled, character, is_mixed_case(found, size))
             advice = f"try {fix}" if fix else "leave out --strict to allow it"
             message = (
                 f"{describe_location(self.counts.first[character])}: {character!r} would be {fate}: {advice}"

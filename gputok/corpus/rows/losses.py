@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shlex
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
 from gputok.io.shards.counts import Counts, Location, describe_location
-from gputok.losses import SettingValue, list_losses
+from gputok.losses import Losses, SettingValue, list_losses
 
 
 class ReportedLoss(TypedDict):
@@ -22,9 +22,14 @@ class ReportedLoss(TypedDict):
 
 
 def report_losses(compiled: CompiledTokenizer, counts: Counts) -> list[ReportedLoss]:
+    is_mixed = is_mixed_case(counts, counts.characters)
     return [
         ReportedLoss(
-            character=character, fate=fate, count=count, first=at, fix=option_for(compiled, character)
+            character=character,
+            fate=fate,
+            count=count,
+            first=at,
+            fix=option_for(compiled, character, is_mixed),
         )
         for character, fate, count, at in list_losses(counts)
     ]
@@ -36,9 +41,14 @@ def describe_loss(loss: ReportedLoss) -> str:
     return f"{loss['character']!r} is {loss['fate']} {times} {describe_location(loss['first'])}{fix}"
 
 
-def option_for(compiled: CompiledTokenizer, character: str) -> str:
+def is_mixed_case(losses: Losses[Any], characters: int) -> bool:
+    """For a tokenizer that loses lower case: whether a good part of the text was something else."""
+    return sum(loss.times for loss in list_losses(losses) if loss.character.islower()) < 0.9 * characters
+
+
+def option_for(compiled: CompiledTokenizer, character: str, among_capitals: bool) -> str:
     """The option that would keep a lost character, or nothing."""
-    fix = compiled.auditor.fixes.for_character(character)
+    fix = compiled.auditor.fixes.for_character(character, among_capitals)
     return fix.describe(_as_option) if fix else ""
 
 
