@@ -17,7 +17,7 @@ MOVED = {
     "gputok.corpus.manifest.Receipt": "gputok.io.shards.manifest.Receipt",
     "gputok.corpus.manifest.TokenizerEntry": "gputok.io.shards.manifest.TokenizerEntry",
     "gputok.corpus.options.Options": "gputok.io.shards.options.ShardOptions",
-    "gputok.data.bed.Intervals": "gputok.io.bed.Regions",
+    "gputok.data.bed.Intervals": "gputok.io.intervals.regions.Regions",
     "gputok.data.genome.bgzf.Bgzf": "gputok.io.genome.bgzf.Bgzf",
     "gputok.data.genome.fasta.IndexedFasta": "gputok.io.genome.fasta.IndexedFasta",
     "gputok.data.genome.fasta.UntidyFasta": "gputok.io.genome.fasta.UntidyFasta",

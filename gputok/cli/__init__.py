@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -22,7 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A name or a token that the terminal cannot show is no reason to stop.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        import_module(f"gputok.cli.{arguments.command}").run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(
+                f"gputok {arguments.command}: warning: {message}"
+            )
+            import_module(f"gputok.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         _discard_output()

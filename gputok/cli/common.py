@@ -13,7 +13,7 @@ from gputok.cli.terminal import plural, say
 from gputok.corpus.output.plan import stored_size
 from gputok.io.paths import find_inputs
 from gputok.io.shards.manifest import TokenizerEntry
-from gputok.io.text import STANDARD_INPUT
+from gputok.io.text import STANDARD_INPUT, as_path
 from gputok.loading.files.folder import holds_tokenizer
 from gputok.tokenizer import Tokenizer, compiled_of
 
@@ -31,7 +31,7 @@ def given_settings(arguments: Namespace) -> dict[str, Any]:
 def load_tokenizer(name: str, settings: dict[str, Any]) -> tuple[Tokenizer, TokenizerEntry]:
     tok = Tokenizer.from_pretrained(name, **settings)
     # A folder that holds no tokenizer, and happens to be called `dna`, does not hide the preset.
-    path = Path(name).expanduser()
+    path = as_path(name)
     is_local = path.is_file() or holds_tokenizer(path)
     return tok, TokenizerEntry(
         str(path.absolute()) if is_local else name, settings, compiled_of(tok).fingerprint

@@ -17,7 +17,7 @@ from gputok.corpus.rows.decoding import RowDecoder
 from gputok.io.shards import FORMAT_OF_SUFFIX, FORMATS, files_beside
 from gputok.io.shards.manifest import TokenizerEntry, find_manifest, open_corpus
 from gputok.io.shards.options import ShardOptions
-from gputok.io.text import STANDARD_INPUT, label_of
+from gputok.io.text import STANDARD_INPUT, as_path, label_of
 from gputok.tokenizer import Tokenizer, compiled_of
 
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _open(name: str, arguments: Namespace) -> _Source:
-    path = Path(name)
+    path = as_path(name)
     if name != STANDARD_INPUT and (path.is_dir() or find_manifest(path)):
         corpus = open_corpus(path)
         tok = _recorded_tokenizer(corpus.manifest.tokenizer, arguments)
@@ -88,7 +88,7 @@ def _destination(name: str | None, force: bool, inputs: list[Path]) -> Iterator[
         return
     from xopen import xopen
 
-    path = Path(name)
+    path = as_path(name)
     if path.exists() and not path.is_file():
         raise ValueError(f"{name} is not a plain file: for a pipe or a device, redirect standard output")
     if path.resolve() in map(Path.resolve, inputs):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gputok.io.text import STANDARD_INPUT, AnyPath
+from gputok.io.text import STANDARD_INPUT, AnyPath, as_path
 
 # Sequence files have any extension, so it is their usual companions that are known by name.
 _COMPANION = re.compile(
@@ -25,6 +25,7 @@ def find_inputs(paths: Iterable[AnyPath]) -> tuple[list[str], list[str]]:
     for path in [os.fspath(path) for path in paths]:
         if not path:
             raise ValueError("an input's path is empty")
+        path = str(as_path(path)) if path.startswith("~") else path
         if path == STANDARD_INPUT:
             files.append(path)
         elif Path(path).is_dir():

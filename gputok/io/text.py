@@ -21,6 +21,15 @@ CHUNK_BYTES = 1 << 19
 
 _BGZIP_BLOCK = re.compile(rb"\x1f\x8b\x08\x04.{6}\x06\0BC\x02\0(..)", re.DOTALL)
 _BGZIP_END_BYTES = 28
+_UNFINISHED = (b"\r", b"\0", BOM_UTF8[:1], BOM_UTF8[:2])
+# MMseqs2 and HH-suite end each alignment with one zero byte, which stays in the A3M files made from them.
+_ENTRY_END = re.compile(rb"(?<=\n)\0(?=[>\n])|(?<=[^\0])\0\Z")
+
+
+def as_path(path: AnyPath) -> Path:
+    """Every path that a user gives goes through here, so that `~` is the home folder."""
+    # Path.expanduser would raise for a file that is merely called `~notes.fa`.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def label_of(path: AnyPath) -> str:
@@ -32,7 +41,7 @@ def open_decompressed(path: AnyPath) -> Iterator[tuple[BinaryIO, BinaryIO]]:
     """Opens a file, or standard input for "-". Gives its content, and the file as it is stored."""
     from xopen import xopen
 
-    source = Path(path) if os.fspath(path) != STANDARD_INPUT else None
+    source = as_path(path) if os.fspath(path) != STANDARD_INPUT else None
     with (
         source.open("rb", 0) if source else open(sys.stdin.fileno(), "rb", 0, closefd=False) as named,
         # xopen trusts an extension over the content, so it gets a handle that has no name.
@@ -112,6 +121,9 @@ class LineReader:
             fault = "is truncated" if isinstance(error, EOFError) else "is damaged or unreadable"
             line = self.line + chunk.count(b"\n")
             raise self.error(line, f"the file {fault} at or after this line ({error})") from error
+        if 0 in data:
+            # The byte before tells whether this read starts a line.
+            data = _ENTRY_END.sub(b"", (bytes(chunk[-1:]) or b"\n") + data)[1:]
         if (zero := data.find(0)) >= 0:
             line = self.line + chunk.count(b"\n") + data.count(b"\n", 0, zero)
             raise self.error(line, describe_binary(data))
@@ -119,8 +131,8 @@ class LineReader:
 
     def _read_normalized(self) -> bytes:
         while data := self._read(CHUNK_BYTES):
-            # Neither CRLF nor a byte-order mark may be cut in two.
-            while data.endswith((b"\r", BOM_UTF8[:1], BOM_UTF8[:2])) and (more := self._read(1)):
+            # Neither CRLF nor a byte-order mark may be cut in two, and a zero byte is judged by the next.
+            while data.endswith(_UNFINISHED) and not data.endswith(b"\0\0") and (more := self._read(1)):
                 data += more
             if b"\r" in data:
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -149,13 +161,3 @@ def _read_errors() -> tuple[type[Exception], ...]:
     }
     loaded = (getattr(sys.modules[module], name) for module, name in owners.items() if module in sys.modules)
     return (EOFError, OSError, *loaded)
-
-
-def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """The lines of a text file, however it was saved or compressed."""
-    with open_decompressed(path) as (content, _):
-        text = LineReader(content, path)
-        while chunk := text.read_lines():
-            lines = bytes(chunk).splitlines()
-            yield from enumerate(lines, text.line)
-            text.line += len(lines)

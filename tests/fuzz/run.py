@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # For each target, the Python code whose branches guide the search. C brings its own coverage.
 # The compiler is left out: instrumented, it makes the process grow by 60 kB a run.
 GUIDES = {
-    "bed": ["gputok.io.bed", "gputok.io.text"],
+    "bed": ["gputok.io.intervals", "gputok.io.text"],
     "definition": ["gputok.definition", "gputok.loading"],
     "genome": ["gputok.io.genome", "gputok.io.sequences"],
     "native": [],

@@ -9,6 +9,7 @@ from fuzz.choices import Choices, folder_holding
 
 from gputok.data import read_sequences
 from gputok.io import text
+from gputok.io.formats import describe_foreign
 
 LONGEST_INPUT = 600
 FASTA = b">one first\nACGTACGTACGTACGTacgtNN\nACG\n; note\n\n>two\n<+>MKV<mask>*\n>empty\n"
@@ -40,7 +41,12 @@ def check(data):
     path = folder_holding({"fuzzed": choices.rest()}) / "fuzzed"
     whole, in_chunks = records_of(path, text.CHUNK_BYTES), records_of(path, chunk_bytes)
     # Another format is recognised by the first chunk, so a tiny chunk may let one pass.
+    # A table is told by most of its first lines, of which a tiny chunk may hold only an odd one.
     if whole is not None:
-        assert in_chunks == whole
+        assert in_chunks == whole or (in_chunks is None and _has_a_row_of_a_table(whole))
         assert not any(b"\n" in sequence or "\n" in name for name, sequence in whole)
     return whole is not None
+
+
+def _has_a_row_of_a_table(records):
+    return any(describe_foreign(sequence + b"\n") for _, sequence in records)

@@ -15,6 +15,7 @@ from gputok.data import read_sequences
 LETTERS = specimens.document({"type": "BPE", "merges": []}, [*"ACGT"])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("target", [bed, definition, genome, native, sequences], ids=lambda t: t.__name__)
 def test_seeds_and_changes(target):
     rng, seeds = random.Random(0), target.seeds()

@@ -39,6 +39,11 @@ UNTIDY = {
     "cr": CLEAN.replace(b"\n", b"\r"),
     "mixed line ends": CLEAN.replace(b"\n", b"\r\n", 20),
     "joined files with marks": CLEAN.replace(b">", codecs.BOM_UTF8 + b">"),
+    "a short line": b"\n".join([*LINES[:9], LINES[9][:20], LINES[9][20:], *LINES[10:]]),
+    "a long line": b"\n".join([*LINES[:9], LINES[9] + LINES[10], *LINES[11:]]),
+    "a moved line end": b"\n".join([*LINES[:9], LINES[9] + LINES[10][:1], LINES[10][1:], *LINES[11:]]),
+    "gzip": gzip.compress(CLEAN),
+    "xz": lzma.compress(CLEAN),
     "untidy bgzip": bgzip(b"\n\n".join(LINES)),
 }
 TWOBIT = {"2bit": twobit(), "big-endian 2bit": twobit(order=">"), "long 2bit": twobit(version=1)}
@@ -98,10 +103,16 @@ def test_htslib_reads_the_index_that_is_left(write):
         assert pysam.FastaFile(str(path)).fetch("chr2", 50, 900).encode() == CONTIGS["chr2"][50:900]
 
 
-def test_duplicate_that_samtools_left_out_of_its_index(write):
-    write("a.fa.fai", "a\t4\t3\t4\t5\n")
-    with pytest.raises(ValueError, match="line 3: duplicate contig name 'a'"):
-        Windows(write("a.fa", ">a\nACGT\n>a\nGGGG\n"), 2)
+@pytest.mark.parametrize("index", ["", "a\t4\t5\t4\t5\nb\t2\t13\t2\t3\n"], ids=["alone", "indexed"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_repeated_names_matter_only_to_the_intervals_that_use_them(write, index, pack):
+    path = write("a.fa", pack(b">a x\nACGT\n>b\nAC\n>a y\nGGTT\n"))
+    if index:
+        write("a.fa.fai", index)
+    assert list(Windows(path, 2)) == [b"AC", b"GT", b"AC", b"GG", b"TT"]
+    assert list(Windows(path, 2, bed=write("b.bed", "b 0 2"))) == [b"AC"]
+    with pytest.raises(ValueError, match=r"a\.bed, line 2: duplicate contig name 'a'"):
+        Windows(path, 2, bed=write("a.bed", "b 0 2\na 0 2"))
 
 
 def test_comment_that_samtools_counted_as_bases(write):
@@ -156,18 +167,13 @@ def test_broken_index(genome, write):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (">a\nACGT\nAC\nACGT\n", "line 3: uneven line lengths.*seqkit"),
-        (">a\nACGT\nACGT\n>b\nACGT\nACGTA\n", "line 6: uneven line lengths"),
-        (">a\nACGT\nACG\nACGTA\nAC\n", "line 3: uneven line lengths"),
-        (">a x\nACGT\n>b\nAC\n>a y\nACGT\n", "line 5: duplicate contig name 'a', first used on line 1"),
-        (">a\nAC GT\n>a\nACGT\n", "line 3: duplicate contig name"),
         ("My genome\n>a\nACGT\n", "line 2: .*title"),
         (">a\nACGTAC\n#note\n", "line 3: .*'#'"),
         (">a\nACGT>b\nACGT\n", "line 2: '>' inside"),
         ("@read\nACGT\n+\nIIII\n", "line 1: this is not FASTA"),
         (">a\nACGT\n".encode("utf-16"), "UTF-16"),
-        (gzip.compress(CLEAN), r"plain gzip.*gzip -dc .* \| bgzip > "),
-        (lzma.compress(CLEAN), "plain xz.*bgzip"),
+        (gzip.compress(CLEAN)[:-20], "truncated"),
+        (gzip.compress(b"@read\nACGT\n+\nIIII\n"), "line 1: this is not FASTA"),
         (bgzip(CLEAN)[:-100], "truncated"),
         (bgzip(CLEAN)[:-28], "truncated"),
         (twobit()[:-5], "truncated"),

@@ -143,6 +143,11 @@ def test_a_broken_file_is_refused_with_its_line(saved, chunk_bytes, content, lin
         (b"chr1\t100\t6\t60\t61\n", "BED or .fai"),
         (b"id,sequence\na,ACGT\n", "table"),
         (b"text,label\nACGT,1\n", "table"),
+        (b"ACGT,1\nGGCA,0\n", "table.*Table"),
+        (b"ACGT 1\nGGCA 0\n", "table.*Table"),
+        (b"lacZ\tACGT\n", "table.*Table"),
+        (b"lacZ;ACGT\n", "table.*Table"),
+        (b"mutant,mutated_sequence\nM1A,AKV\n", "table.*Table"),
         (b"sequence\nACGT\n", "heading"),
         (b'{"name": "a", "input_ids": [1]}\n', "gputok decode"),
         (gzip.compress(gzip.compress(FASTA)), "compressed twice"),
@@ -239,3 +244,47 @@ def test_no_break_spaces_leave_a_sequence_and_stay_in_a_name(tmp_path):
     path.write_text(">a\xa0b µ\nAC\xa0GT\nTTGA\xa0\nC\n", encoding="utf-8")
     assert list(read_sequences(path)) == [("a\xa0b µ", b"ACGTTTGAC")]
     assert list(Windows(path, 3)) == [b"ACG", b"TTT", b"GAC"]
+
+
+@pytest.mark.parametrize("title", [b"", b"#8\t1\n", b"#A3M#\n#8,5\t1,1\n"])
+@pytest.mark.parametrize("between", [b"", b"\0"])
+@pytest.mark.parametrize("last", [b"", b"\0", b"\n\0", b"\n\0\n"])
+def test_a3m_is_read_with_its_insertions(saved, chunk_bytes, title, between, last):
+    path = saved(title + b">101\nMKTAYIAK\n" + between + b">hit\nMK-AyyYIAK" + last)
+    assert list(read_sequences(path)) == [("101", b"MKTAYIAK"), ("hit", b"MK-AyyYIAK")]
+
+
+@pytest.mark.parametrize(
+    ("content", "record"),
+    [
+        (b">a\nMKV\n>b\nSequence unavailable\n>c\nSequence unavailable\n", "b"),
+        (b">a\nNo UTR is annotated for this transcript\n", "a"),
+        (b"MKV\nN/A\n", "2"),
+        (b"Promoters\nACGT\nGGCA\n", "1"),
+        (b"mutated_sequence\nMKV\nMKA\n", "1"),
+        (b"The file was moved to another server.\n", "1"),
+    ],
+)
+def test_words_for_people_get_one_warning(saved, content, record):
+    with pytest.warns(UserWarning, match=f"the record '{record}' reads") as seen:
+        list(read_sequences(saved(content)))
+    assert len(seen) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "mktayiak",
+        "M K T A Y",
+        "acg cgt gta",
+        "NO",
+        "SEQVENCE",
+        "1. e4 e5 2. Nf3 Nc6 1-0",
+        "CC(=O)Oc1ccccc1C(=O)O",
+        "<|endoftext|>MKV",
+        "|D__BACTERIA;P__BACILLOTA|ACGT",
+    ],
+)
+def test_unusual_sequences_are_neither_tables_nor_words(saved, line):
+    assert [text for _, text in read_sequences(saved(f"{line}\n".encode() * 3))] == [line.encode()] * 3

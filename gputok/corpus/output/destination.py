@@ -20,6 +20,7 @@ from gputok.corpus.output.staging import RECEIPT_SUFFIX, receipt_path, write_jso
 from gputok.io.shards import FORMAT_OF_SUFFIX, files_beside
 from gputok.io.shards.manifest import BESIDE_FILE, IN_FOLDER, Manifest, Receipt
 from gputok.io.shards.options import FormatName
+from gputok.io.text import as_path
 
 _SHARD_NAME = re.compile(r"shard-\d{5,}\.(bin|idx|parquet|jsonl)")
 # Whoever names one of these expects a file of that kind, not a folder.
@@ -29,7 +30,7 @@ _LOCK = "lock"
 
 class Output:
     def __init__(self, name: str, chosen: FormatName | None, force: bool) -> None:
-        path = Path(name).absolute()
+        path = as_path(name).absolute()
         is_folder = name.endswith("/") or path.is_dir()
         implied = None if is_folder else FORMAT_OF_SUFFIX.get(path.suffix.lower())
         if implied and chosen and implied != chosen:

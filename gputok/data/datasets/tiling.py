@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gputok.io.arrays import Integers
-from gputok.io.bed import Regions
 from gputok.io.genome import Genome
 from gputok.io.genome.base import CHUNK
+from gputok.io.intervals import Regions
 from gputok.tiling import Edge, count_tiles, locate_tiles
 
 _LOWER_CASE_BIT = 0x20

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -19,8 +18,9 @@ from gputok.data.datasets.tiling import Tiling
 from gputok.data.draws import Draws
 from gputok.data.raw_batch import RawBatch, Sequences
 from gputok.io.arrays import Integers
-from gputok.io.bed import Regions, read_bed
 from gputok.io.genome import open_genome
+from gputok.io.intervals import Regions, read_bed
+from gputok.io.tables import TableSource, table_label
 from gputok.tiling import Edge
 
 
@@ -37,7 +37,7 @@ class Windows(SequenceDataset[bytes]):
     Args:
         genome: A FASTA or 2bit file. Its case is kept.
         length: The bases in a window.
-        bed: A BED file whose intervals are tiled, each on its strand, instead of whole contigs.
+        bed: A BED file or a table whose intervals are tiled, each on its strand, instead of whole contigs.
         stride: The bases from one window's start to the next. By default, `length`.
         edge: What becomes of a window that would run over the end of its contig or interval. It is left
             out ("drop"), moved back to end there ("shift"), or filled with N ("pad").
@@ -64,7 +64,7 @@ class Windows(SequenceDataset[bytes]):
         genome: str | PathLike[str],
         length: int,
         *,
-        bed: str | PathLike[str] | None = None,
+        bed: TableSource | None = None,
         stride: int | None = None,
         edge: Edge = "drop",
         max_shift: int = 0,
@@ -78,14 +78,15 @@ class Windows(SequenceDataset[bytes]):
         self._max_shift = whole_number("max_shift", max_shift, 0)
         self._flip_probability = fraction("reverse_complement", reverse_complement)
         self._max_n_fraction = fraction("max_n_fraction", max_n_fraction)
-        self._genome = open_genome(Path(genome))
-        intervals = Regions.whole_contigs(self._genome) if bed is None else read_bed(Path(bed), self._genome)
+        self._genome = open_genome(genome)
+        intervals = Regions.whole_contigs(self._genome) if bed is None else read_bed(bed, self._genome)
         self._tiling = Tiling(intervals, self._length, stride, edge)
         if not len(self):
             longest = (intervals.ends - intervals.starts).max(initial=0)
             raise ValueError(
-                f"{bed or genome} gives no window of {length} bases: its longest "
-                f'{"interval" if bed else "contig"} has {longest}. Pass a shorter length, or edge="pad"'
+                f"{genome if bed is None else table_label(bed)} gives no window of {length} bases: its "
+                f"longest {'contig' if bed is None else 'interval'} has {longest}. "
+                'Pass a shorter length, or edge="pad"'
             )
         if max_n_fraction < 1:
             self._tiling.skip_unknown(self._genome, max_n_fraction)

@@ -23,6 +23,9 @@ class RecordBlock:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def sequence(self, record: int, longest: int | None = None) -> bytes:
+        return self.data[self.starts[record] :][: self.lengths[record]][:longest].tobytes()
+
     def sequences(self) -> Iterator[bytes]:
         view = self.data.data
         for start, end in zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True):

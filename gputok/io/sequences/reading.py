@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from gputok.errors import warn
+from gputok.io.fasta_syntax import HEADER
 from gputok.io.formats import Format, describe_foreign, find_content, format_of
 from gputok.io.sequences.block import RecordBlock
 from gputok.io.sequences.fasta import parse_fasta
 from gputok.io.sequences.fastq import parse_fastq
 from gputok.io.sequences.lines import parse_lines
-from gputok.io.text import AnyPath, LineReader, open_decompressed
+from gputok.io.sequences.notices import find_notice, find_prose
+from gputok.io.text import AnyPath, LineReader, label_of, open_decompressed
 
 _HEAD_BYTES = 1 << 16
+_TITLE = re.compile(rb"(?:#.*\n\s*)+")
 
 
 @dataclass(frozen=True)
@@ -58,13 +63,14 @@ def read_blocks(
     part = source if isinstance(source, Part) else Part(os.fspath(source))
     with open_decompressed(part.path) as (content, stored):
         text = LineReader(content, part.path, part.start, part.stop)
-        found = part.format or detect_format(text)
+        # Only the file's start can tell its format, and there the lines above the first record are passed.
+        found = part.format if part.format and part.start else detect_format(text)
         if found == "lines":
             blocks = parse_lines(text, part.first_number)
         else:
             blocks = parse_fasta(text) if found == "fasta" else parse_fastq(text)
         position = part.start
-        for block in blocks:
+        for block in _warning_of_words(blocks, part, found):
             yield block
             if advance:
                 # A pipe cannot say where it is.
@@ -72,6 +78,36 @@ def read_blocks(
                 advance(now - position)
                 position = now
             del block  # A chromosome must go before the next is read.
+
+
+def _warning_of_words(blocks: Iterator[RecordBlock], part: Part, found: Format) -> Iterator[RecordBlock]:
+    """The same blocks, with at most one warning about a record that is text for people."""
+    may_have_title = found == "lines" and not part.start
+    for block in blocks if found != "fastq" else ():
+        record = find_prose(block) if may_have_title else None
+        record, may_have_title = find_notice(block) if record is None else record, False
+        if record is not None:
+            text = block.sequence(record, 60).decode(errors="replace")
+            warn(
+                f"{label_of(part.path)}: the record {block.names()[record]!r} reads {text!r}, which looks "
+                "like words and not a sequence. Remove it and any others like it, or they will be tokenized"
+            )
+        yield block
+        del block  # A chromosome must go before the next is read.
+        if record is not None:
+            break
+    yield from blocks
+
+
+def _pass_alignment_title(text: LineReader, chunk: bytearray, start: int) -> tuple[bytearray, int]:
+    """A3M is FASTA below a line such as `#8<TAB>1`. Gives the chunk without it, and where content starts."""
+    while _TITLE.fullmatch(chunk, start) and len(chunk) < _HEAD_BYTES and (more := text.read_lines()):
+        chunk += more
+    title = _TITLE.match(chunk, start)
+    if title is None or not chunk.startswith(HEADER, title.end()):
+        return chunk, start
+    text.line += chunk.count(b"\n", 0, title.end())
+    return chunk[title.end() :], 0
 
 
 def detect_format(text: LineReader) -> Format:
@@ -82,6 +118,8 @@ def detect_format(text: LineReader) -> Format:
             has_comments |= b";" in chunk
             text.line += chunk.count(b"\n")
             continue
+        if chunk.startswith(b"#", start):
+            chunk, start = _pass_alignment_title(text, chunk, start)
         head = bytes(chunk[start : start + _HEAD_BYTES])
         if foreign := describe_foreign(head):
             raise text.error(text.line + chunk.count(b"\n", 0, start) + foreign[0], foreign[1])

@@ -16,6 +16,7 @@ import numpy as np
 from gputok.io.arrays import Integers
 from gputok.io.mapped import map_file
 from gputok.io.sequences import RecordBlock, read_blocks
+from gputok.io.strings import Strings
 
 
 class Spool:
@@ -24,17 +25,21 @@ class Spool:
     The file has no name, so the system removes it however the processes end.
     """
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], names: bool = False) -> None:
         self._paths = [path.absolute() for path in paths]
         bounds = array("q", [0])
+        name_blocks = []
         with tempfile.TemporaryFile() as file:
             for path in paths:
                 for block in read_blocks(path):
                     _append(file, block)
+                    if names:
+                        name_blocks.append(Strings.of(block.names()))
                     bounds.frombytes((bounds[-1] + np.cumsum(block.lengths, dtype=np.int64)).tobytes())
             self._adopt(os.dup(file.fileno()))
         # Record i lies between bounds[i] and bounds[i + 1].
         self.bounds: Integers = np.frombuffer(bounds, dtype=np.int64)
+        self.names = Strings.joined(name_blocks) if names else None
 
     def _adopt(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -44,13 +49,14 @@ class Spool:
     def read(self, start: int, end: int) -> bytes:
         return self._data[start:end]
 
-    def __getstate__(self) -> tuple[list[Path], Integers, Any]:
+    def __getstate__(self) -> tuple[Any, ...]:
         # A process that is being started can inherit the file. Any other reads the sources again.
         inherited = reduction.DupFd(self._descriptor) if context.get_spawning_popen() else None
-        return self._paths, self.bounds, inherited
+        return self._paths, self.bounds, inherited, self.names
 
-    def __setstate__(self, state: tuple[list[Path], Integers, Any]) -> None:
-        self._paths, self.bounds, inherited = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        # Version 0.1.0 kept no names.
+        self._paths, self.bounds, inherited, self.names = (*state, None)[:4]
         if inherited:
             self._adopt(inherited.detach())
             return

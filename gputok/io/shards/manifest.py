@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from gputok.io.shards.counts import Counts
 from gputok.io.shards.options import FormatName, ShardOptions
+from gputok.io.text import as_path
 
 VERSION = 1
 IN_FOLDER = "manifest.json"
@@ -113,7 +114,7 @@ def find_manifest(path: Path) -> Path | None:
 
 
 def open_corpus(where: str | os.PathLike[str]) -> Corpus:
-    path = Path(where).absolute()
+    path = as_path(where).absolute()
     if (found := find_manifest(path)) is None:
         path.stat()
         raise ValueError(

@@ -1,0 +1,83 @@
+"""Text that holds intervals: BED, with or without a heading, or a table that names its coordinates."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gputok.io.intervals.columns import CONTIG_NAMES, COORDINATE
+from gputok.io.tables import Frame
+from gputok.io.tables.delimited import Heading, NumberedRows, TableText, is_comment
+
+# The names of the contig, the start and the end, each in the order of preference.
+COORDINATE_NAMES = (
+    CONTIG_NAMES,
+    ("chromstart", "start", "chrom_start", "txstart", "genostart", "begin"),
+    ("chromend", "end", "chrom_end", "txend", "genoend", "stop"),
+)
+_COORDINATE = re.compile(COORDINATE)
+_NUMBER = re.compile(r"\W*\d[\d\We]*")
+_BROWSER_LINE = re.compile(r"\s*(track|browser)(\s|$)")
+_TO_BED = "Convert it to BED, whose starts are one less"
+_FOREIGN = [
+    (r"##fileformat=VCF|#CHROM\tPOS\t", "a VCF file", "Read it with Variants"),
+    (r"##gff-version|([^\t]+\t){2}[^\t]*[A-Za-z][^\t]*\t\d+\t\d+\t[^\t]+\t[-+.?]\t", "GFF or GTF", _TO_BED),
+    (r"@(HD|SQ)\t", "a SAM file or an interval list", _TO_BED),
+    (r"(fixed|variable)Step\s", "a wiggle file", _TO_BED),
+    (r"\S+:[\d,]+-[\d,]+\s*$", "a list of regions", _TO_BED),
+]
+
+
+def read_interval_text(text: TableText) -> Iterator[Frame]:
+    content = [(number, line) for number, line in enumerate(text.head, 1) if _split(line)]
+    first_line, first_row = (content[0][0], _split(content[0][1])) if content else (len(text.head), [])
+    for number, line in enumerate(text.head[:first_line], 1):
+        for pattern, kind, fix in _FOREIGN:
+            if re.match(pattern, line):
+                raise text.error(number, f"this is {kind}, which is 1-based, and not BED. {fix}")
+
+    heading = text.find_heading(lambda names: all(set(names) & set(known) for known in COORDINATE_NAMES))
+    is_bed_row = len(first_row) >= 3 and all(map(_COORDINATE.fullmatch, first_row[1:3]))
+    # A heading below a row of BED is one that `cat` has left there.
+    if heading is None or (is_bed_row and heading.line > first_line):
+        is_named = len(first_row) >= 3 and not any(map(_NUMBER.fullmatch, first_row[1:])) and len(content) > 1
+        heading = Heading(first_line, "\t", first_row) if is_named else Heading(0, "\t", ["", "", ""])
+    elif is_comment(text.head[heading.line - 1]) and _is_prose(heading, first_row):
+        heading = Heading(0, "\t", ["", "", ""])
+    elif heading.separator not in "\t " or not _is_in_bed_order(heading.names):
+        return text.read(heading)
+    return text.frames(heading, _rows(text, heading))
+
+
+def _is_in_bed_order(names: list[str]) -> bool:
+    return all(name.lower() in known for name, known in zip(names, COORDINATE_NAMES, strict=False))
+
+
+def _is_prose(heading: Heading, first_row: list[str]) -> bool:
+    """As in `# the chrom, start and end of each peak`."""
+    is_like_bed = len(first_row) >= 3 and len(heading.names) != len(first_row)
+    return is_like_bed and (heading.separator != "\t" or not _is_in_bed_order(heading.names))
+
+
+def _rows(text: TableText, heading: Heading) -> NumberedRows:
+    for number, line in enumerate(text.lines_after(heading.line), heading.line + 1):
+        cells = _split(line)
+        if cells and cells != heading.names:
+            yield number, cells
+
+
+def _split(line: str) -> list[str]:
+    """Nothing for a comment. Between tabs, a name may hold spaces and a cell may be empty."""
+    line = line.strip()
+    if not line or line[0] == "#" or (line[0] in "tb" and _BROWSER_LINE.match(line)):
+        return []
+    cells = line.split("\t")
+    # A line may also use spaces, or mix the two.
+    if " " in line:
+        spaced = line.split()
+        is_tabbed = len(cells) >= 3 and all(map(_NUMBER.fullmatch, cells[1:3]))
+        if len(cells) < 3 or (not is_tabbed and all(map(_COORDINATE.fullmatch, spaced[1:3]))):
+            cells = spaced
+        elif len(cells) < 6 and spaced[-1] in ("+", "-"):
+            cells[-1:] = cells[-1].split()
+    return [cell.strip(' "') for cell in cells] if '"' in line else cells

@@ -1,0 +1,194 @@
+"""The variants of a VCF or a table, one for each ALT, with REF checked against a genome."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputok.errors import warn
+from gputok.io.arrays import Bytes, Integers
+from gputok.io.genome import Genome
+from gputok.io.intervals.columns import find_contigs, read_coordinates
+from gputok.io.intervals.vcf import VARIANT_NAMES, read_variant_text
+from gputok.io.strings import END, Strings
+from gputok.io.tables import Frame, TableSource, read_frame
+from gputok.io.tables.fields import first_mismatch
+
+# Each code's position has one bit for each of A, C, G and T that it stands for.
+_CODES = b"-ACMGRSVTWYHKDBN"
+_BASE_BITS = np.array(
+    [max(_CODES.find(bytes([byte]).upper().replace(b"U", b"T")), 0) for byte in range(256)], np.uint8
+)
+_COMPLEMENT_BITS = np.array([int(f"{bits:04b}"[::-1], 2) for bits in range(16)], np.uint8)
+_ANY_BASE = _CODES.index(b"N")
+# R writes NA for a gap.
+_ALLELE = rb"(?!NA\0)[ACGTUMRSVWYHKDBN]+"
+# <DEL> and its kin, a breakend, the `*` of an overlapping deletion, and the `.` of a site with no ALT.
+_SYMBOLIC = re.compile(rb"(?<![^\0])(?:[A-Z]*<[^\0]*>[A-Z]*|[^\0]*[\[\]][^\0]*|\*|\.[A-Z]*|[A-Z]+\.)\0")
+_NEAR_BASES = 1 << 10
+_DIAGNOSED_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Alleles:
+    """Parallel arrays, with an entry for each ALT."""
+
+    # The table's row, and the contig's position in the genome's list.
+    rows: Integers
+    contigs: Integers
+    # Where REF starts, from 0.
+    starts: Integers
+    ref_lengths: Integers
+    # In capitals.
+    alts: Strings
+
+
+def read_variants(source: TableSource, genome: Genome) -> tuple[Alleles, Frame]:
+    """In the table that comes with them, the alleles' columns are called `ref_allele` and `alt_allele`."""
+    frame = read_frame(source, read_variant_text)
+    if not len(frame):
+        raise ValueError(f"{frame.label} holds no variants")
+    contig, position, ref, alt = (frame.find(names) for names in VARIANT_NAMES)
+    if contig is None or position is None or ref is None or alt is None:
+        raise ValueError(
+            f"{frame.label} needs the columns chrom, pos, ref and alt. {frame.describe_columns()}"
+        )
+    starts = read_coordinates(frame, position, "a position that is a whole number from 1") - 1
+    rows, alts = _spelled_alleles(frame, alt)
+    refs = _in_capitals(
+        Strings.of(frame.text(ref).as_str(rows)) if _are_split(frame, rows) else frame.text(ref)
+    )
+    for name, alleles in (("REF", refs), ("ALT", alts)):
+        _check_letters(frame, rows, name, alleles)
+    found = Alleles(rows, find_contigs(frame, contig, rows, genome), starts[rows], refs.lengths, alts)
+    _check_reference(frame, found, refs, genome)
+    names = [{ref: "ref_allele", alt: "alt_allele"}.get(at, name) for at, name in enumerate(frame.names)]
+    return found, replace(frame, names=names, always_text=frozenset([contig, ref, alt]))
+
+
+def _are_split(frame: Frame, rows: Integers) -> bool:
+    return not np.array_equal(rows, np.arange(len(frame)))
+
+
+def _in_capitals(alleles: Strings) -> Strings:
+    return Strings(alleles.data.upper(), alleles.bounds)
+
+
+def _spelled_alleles(frame: Frame, column: int) -> tuple[Integers, Strings]:
+    """Each ALT that is not symbolic, and its row."""
+    cells = frame.text(column)
+    alts = Strings.from_data(cells.data.upper().replace(b", ", END).replace(b",", END))
+    commas = np.flatnonzero(np.frombuffer(cells.data, np.uint8) == ord(","))
+    counts = 1 + np.diff(commas.searchsorted(cells.bounds))
+    rows = np.repeat(np.arange(len(cells)), counts)
+    if first_mismatch(alts, _ALLELE) is None:
+        return rows, alts
+    symbolic = alts.bounds.searchsorted([match.start() for match in _SYMBOLIC.finditer(alts.data)])
+    if len(symbolic) == len(alts):
+        raise ValueError(
+            f"{frame.label} has only symbolic alleles, such as {alts[0]!r}, which spell no bases"
+        )
+    if len(symbolic):
+        warn(
+            f"{frame.label}: skipped {len(symbolic):,} symbolic allele{'s' * (len(symbolic) > 1)}, which "
+            f"spell no bases. The first is {alts[symbolic[0]]!r}"
+        )
+    return np.delete(rows, symbolic), Strings.from_data(_SYMBOLIC.sub(b"", alts.data))
+
+
+def _check_letters(frame: Frame, rows: Integers, name: str, alleles: Strings) -> None:
+    if (at := first_mismatch(alleles, _ALLELE)) is not None:
+        is_indel = alleles[at] in ("", "-")
+        fix = (
+            "Write an insertion or deletion as VCF does, with the base before it"
+            if is_indel
+            else "Correct it"
+        )
+        raise frame.error(int(rows[at]), f"{name} must be bases, not {alleles[at][:40]!r}. {fix}")
+
+
+def _check_reference(frame: Frame, found: Alleles, refs: Strings, genome: Genome) -> None:
+    wrong = np.flatnonzero(~_are_at(genome, found.contigs, found.starts, _bits(refs), refs.lengths))
+    if not len(wrong):
+        return
+    first = wrong[0]
+    row, contig, start = int(found.rows[first]), int(found.contigs[first]), int(found.starts[first])
+    end, size = start + int(refs.lengths[first]), int(genome.lengths[contig])
+    if start < 0 or end > size:
+        there = f"that contig runs from 1 to {size}"
+    else:
+        there = (
+            f"{genome.path} has {genome.read(contig, start, min(end, start + 40)).decode(errors='replace')}"
+        )
+    raise frame.error(
+        row,
+        f"REF is {refs[first][:40]} at {genome.name(contig)}:{start + 1} (row {row}), but {there}. "
+        f"{len(np.unique(found.rows[wrong])):,} of {len(np.unique(found.rows)):,} rows disagree with the "
+        f"genome. {_likely_cause(found, refs, wrong[:_DIAGNOSED_ROWS], genome)}",
+    )
+
+
+def _likely_cause(found: Alleles, refs: Strings, wrong: Integers, genome: Genome) -> str:
+    """The first explanation that fits every one of the `wrong` alleles."""
+    contigs, starts = found.contigs[wrong], found.starts[wrong]
+    stated, alts = Strings.of(refs.as_str(wrong)), Strings.of(found.alts.as_str(wrong))
+    backwards = Strings.of([ref[::-1] for ref in stated.as_str()])
+    unknown = np.full(int(stated.lengths.sum()), _ANY_BASE, np.uint8)
+    explanations = [
+        (1, _bits(stated), stated, "They fit one base further on: the positions seem 0-based, so add 1"),
+        (0, _bits(alts), alts, "The genome has their ALT: REF and ALT seem swapped"),
+        (
+            0,
+            _COMPLEMENT_BITS[_bits(backwards)],
+            stated,
+            "They fit the other strand: give plus-strand alleles",
+        ),
+        (
+            -1,
+            _bits(stated),
+            stated,
+            "They fit one base earlier: 1 seems to have been added to 1-based positions",
+        ),
+        (0, unknown, stated, "The genome has N there: use one that is not hard-masked"),
+    ]
+    for shift, bits, alleles, cause in explanations:
+        if _are_at(genome, contigs, starts + shift, bits, alleles.lengths).all():
+            return f"{cause}. If not, the variants are of another assembly"
+    return "The variants are likely of another assembly"
+
+
+def _bits(alleles: Strings) -> Bytes:
+    """The alleles' bases, end to end."""
+    return _BASE_BITS[np.frombuffer(alleles.data.replace(END, b""), np.uint8)]
+
+
+def _are_at(
+    genome: Genome, contigs: Integers, starts: Integers, bits: Bytes, lengths: Integers
+) -> NDArray[np.bool_]:
+    """Whether each allele is what the genome has at its place."""
+    firsts = np.cumsum(lengths) - lengths
+    positions = np.repeat(starts - firsts, lengths) + np.arange(len(bits))
+    there = _BASE_BITS[_bases_at(genome, np.repeat(contigs, lengths), positions)]
+    # VCF spells an ambiguity code of the genome, such as R, as one of its bases or as N.
+    is_ambiguous = (there & (there - 1) != 0) & (there != _ANY_BASE)
+    fits = (there == bits) | (is_ambiguous & (there & bits != 0))
+    return np.logical_and.reduceat(fits, firsts)
+
+
+def _bases_at(genome: Genome, contigs: Integers, positions: Integers) -> Bytes:
+    """Zero outside a contig. Neighbours share one read, and the file is read in order."""
+    bases = np.zeros(len(positions), np.uint8)
+    inside = np.flatnonzero((positions >= 0) & (positions < genome.lengths[contigs]))
+    order = inside[np.lexsort((positions[inside], contigs[inside]))]
+    # A group's reads are at most 32 MB in all.
+    for group in np.array_split(order, len(order) // (1 << 15) + 1) if len(order) else ():
+        own, places = contigs[group], positions[group]
+        opens = np.append(True, (np.diff(own) != 0) | (np.diff(places) > _NEAR_BASES))
+        starts, ends = places[opens], places[np.roll(opens, -1)] + 1
+        read = b"".join(map(genome.read, own[opens].tolist(), starts.tolist(), ends.tolist()))
+        shifts = np.cumsum(ends - starts) - ends
+        bases[group] = np.frombuffer(read, np.uint8)[places + shifts[np.cumsum(opens) - 1]]
+    return bases

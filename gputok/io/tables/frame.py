@@ -1,0 +1,101 @@
+"""What every table reader hands over: rows by column, and where each row came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputok.io.arrays import Integers
+from gputok.io.strings import Strings
+
+# A column goes by its name, or by its number from 0.
+ColumnName = str | int
+# The cells of a text file are `Strings`, whatever they spell. Other sources have types of their own, and
+# give an array of numbers, or of objects with None for a missing one.
+Cells = Strings | NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A table, or a run of its rows."""
+
+    # The file's path, or what kind of object the table was.
+    label: str
+    # "" for a column that has no name.
+    names: list[str]
+    columns: list[Cells]
+    # Each row's line in a text file. Other sources number their rows from `first_row`.
+    lines: Integers | None = None
+    first_row: int = 0
+    # The title and comments above the rows.
+    preamble: str = ""
+    # Columns of names, which stay text even if they all spell numbers, as chromosomes may.
+    always_text: frozenset[int] = frozenset()
+
+    @classmethod
+    def joined(cls, parts: Sequence[Frame]) -> Frame:
+        """A later part may have more columns, which are then empty in the earlier ones."""
+        last, columns = parts[-1], list[Cells]()
+        for number, kind in enumerate(last.columns):
+            cells: list[Any] = [
+                part.columns[number] if number < len(part.columns) else _empty_like(kind, len(part))
+                for part in parts
+            ]
+            columns.append(Strings.joined(cells) if isinstance(kind, Strings) else np.concatenate(cells))
+        lines = None if last.lines is None else np.concatenate([part.lines for part in parts])
+        return replace(parts[0], names=last.names, columns=columns, lines=lines)
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    def find(self, names: Iterable[str]) -> int | None:
+        """The column with the first of `names` that there is, in any letter case."""
+        for name in names:
+            alike = [number for number, own in enumerate(self.names) if own and own.lower() == name.lower()]
+            found = [number for number in alike if self.names[number] == name] or alike
+            if len(found) > 1:
+                raise ValueError(f"{self.label} has {len(found)} columns called {name!r}. Rename all but one")
+            if found:
+                return found[0]
+        return None
+
+    def number_of(self, column: ColumnName) -> int:
+        """Of a column that the user asked for."""
+        number = self.find([column]) if isinstance(column, str) else column
+        if number is None or not 0 <= number < len(self.columns):
+            raise ValueError(f"{self.label} has no column {column!r}. {self.describe_columns()}")
+        return number
+
+    def name_of(self, number: int) -> ColumnName:
+        return self.names[number] or number
+
+    def describe_columns(self) -> str:
+        if not any(self.names):
+            return f"Its columns have no names, and go by their numbers, 0 to {len(self.columns) - 1}"
+        return f"Its columns are {[self.name_of(number) for number in range(len(self.names))]}"
+
+    def text(self, number: int) -> Strings:
+        """A column as text, without outer blanks. A missing cell is empty."""
+        cells = self.columns[number]
+        return cells if isinstance(cells, Strings) else Strings.of(list(map(_as_text, cells.tolist())))
+
+    def error(self, row: int, cause: str) -> ValueError:
+        place = f"row {self.first_row + row}" if self.lines is None else f"line {self.lines[row]}"
+        return ValueError(f"{self.label}, {place}: {cause}")
+
+
+def _empty_like(cells: Cells, count: int) -> Cells:
+    return Strings.of([""] * count) if isinstance(cells, Strings) else np.full(count, None)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape").strip()
+    if isinstance(value, float):
+        # A column of whole numbers becomes one of floats as soon as it has a gap.
+        return "" if value != value else str(value).removesuffix(".0")
+    return "" if value is None else str(value).strip()

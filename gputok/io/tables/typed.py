@@ -1,0 +1,99 @@
+"""Tables whose cells have types: JSON lines, Parquet, Arrow and data frames."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputok.extras import import_extra
+from gputok.io.tables.delimited import TableText
+from gputok.io.tables.frame import Frame
+
+PARQUET_MAGIC, ARROW_MAGIC = b"PAR1", b"ARROW1"
+_JSON_ROWS = 1 << 12
+_ARROW_ROWS = 1 << 14
+
+
+def read_json_lines(text: TableText) -> Iterator[Frame]:
+    lines = ((number, line) for number, line in enumerate(text.lines_after(0), 1) if line.strip())
+    names: dict[str, Any] = {}
+    while run := list(islice(lines, _JSON_ROWS)):
+        rows = [_json_object(text, number, line) for number, line in run]
+        for row in rows:
+            names.update(row)
+        columns = [_objects([row.get(name) for row in rows]) for name in names]
+        yield Frame(text.label, list(names), list(columns), np.array([number for number, _ in run]))
+
+
+def _json_object(text: TableText, number: int, line: str) -> dict[str, Any]:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise text.error(number, f"JSON lines have one whole object on each line ({error})") from error
+    if not isinstance(row, dict) or not row:
+        raise text.error(number, f"JSON lines have one object with fields on each line, not {line[:40]!r}")
+    return row
+
+
+def read_arrow_file(path: Path, magic: bytes) -> Iterator[Frame]:
+    arrow = import_extra("pyarrow", "parquet")
+    try:
+        if magic.startswith(PARQUET_MAGIC):
+            with import_extra("pyarrow.parquet", "parquet").ParquetFile(path) as file:
+                yield from _arrow_frames(str(path), file.schema_arrow, file.iter_batches(_ARROW_ROWS))
+        else:
+            with arrow.ipc.open_file(path) as file:
+                batches = map(file.get_batch, range(file.num_record_batches))
+                yield from _arrow_frames(str(path), file.schema, batches)
+    except (arrow.ArrowException, OSError) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def read_object(table: Any, label: str) -> Iterator[Frame]:
+    """By position: a data frame's index plays no part."""
+    if hasattr(table, "iloc") and hasattr(table, "columns"):
+        # pandas numbers the columns of a file that had no heading.
+        names = [name.strip() if isinstance(name, str) else "" for name in table.columns]
+        yield Frame(label, names, [_from_pandas(table.iloc[:, number]) for number in range(len(names))])
+    elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
+        table = import_extra("pyarrow", "parquet").table(table)
+        yield from _arrow_frames(label, table.schema, table.to_batches(_ARROW_ROWS))
+    else:
+        raise TypeError(f"expected the path of a table, a DataFrame or an Arrow table, not {label}")
+
+
+def _from_pandas(series: Any) -> NDArray[Any]:
+    values: NDArray[Any] = series.to_numpy()
+    if values.dtype.kind in "biuf":
+        return values.copy()
+    return np.where(series.isna().to_numpy(), None, series.to_numpy(object))
+
+
+def _arrow_frames(label: str, schema: Any, batches: Iterable[Any]) -> Iterator[Frame]:
+    # pandas stores an index that is not a plain count as a column.
+    kept = [number for number, name in enumerate(schema.names) if not name.startswith("__index_level_")]
+    names, first_row = [schema.names[number].strip() for number in kept], 0
+    for batch in batches:
+        yield Frame(label, names, [_from_arrow(batch.column(number)) for number in kept], first_row=first_row)
+        first_row += len(batch)
+    if not first_row:
+        yield Frame(label, names, [_objects([]) for _ in names])
+
+
+def _from_arrow(array: Any) -> NDArray[Any]:
+    kinds = import_extra("pyarrow", "parquet").types
+    is_plain = (kinds.is_integer, kinds.is_floating, kinds.is_boolean, kinds.is_string, kinds.is_large_string)
+    if any(test(array.type) for test in is_plain):
+        values: NDArray[Any] = array.to_numpy(zero_copy_only=False)
+        return values
+    return _objects(array.to_pylist())
+
+
+def _objects(values: list[Any]) -> NDArray[Any]:
+    return np.fromiter(values, object, len(values))
