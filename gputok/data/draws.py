@@ -23,11 +23,17 @@ class Draws:
 
     seed: int = 0
     epoch: int = 0
+    # The way down to a dataset that is part of others. Empty for the outermost.
+    path: tuple[int, ...] = ()
+
+    def part(self, number: int) -> Draws:
+        """For one part of a dataset, or one repeat. A first part draws as it would alone."""
+        return Draws(self.seed, self.epoch, (*self.path, number))
 
     def key(self, purpose: str, number: int = 0) -> int:
         """63 random bits, as a seed for a generator."""
-        label = f"{self.seed} {self.epoch} {purpose} {number}".encode()
-        return int.from_bytes(blake2b(label, digest_size=8).digest(), "little") >> 1
+        label = f"{self.seed} {self.epoch} {purpose} {number}{self.path if any(self.path) else ''}"
+        return int.from_bytes(blake2b(label.encode(), digest_size=8).digest(), "little") >> 1
 
     def bits(self, purpose: str, samples: Integers) -> NDArray[np.uint64]:
         """For each sample, 64 random bits."""
@@ -55,6 +61,11 @@ class Draws:
             values[pending] = left << half | right
             pending = pending[values[pending] >= count]
         return values.astype(np.int64)
+
+
+def rekeyed(keys: NDArray[np.uint64], number: int) -> NDArray[np.uint64]:
+    """The keys of the same samples, for their sequence with this number. The first keeps them."""
+    return _scramble(keys, number) if number else keys
 
 
 def _scramble(counters: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gputok.bases import COMPLEMENT
+from gputok.data.origins import Origin, traced
 from gputok.io.arrays import Ids, Integers
 from gputok.io.shards.manifest import Manifest
 from gputok.kernels.device import constant, upload
@@ -156,6 +157,9 @@ class RawBatch:
     # uint64 [B]: random bits for this draw of each sample. They follow from the seed, the epoch and the
     # sample's place in the outermost dataset or stream, so the loader sets them and no dataset does.
     keys: NDArray[np.uint64] | None = None
+    # For some of the sequences, int64 [B]: a byte's position in each, after its strand is taken. The
+    # finished batch gets `<name>_index`, the column of the token that holds that byte.
+    marks: dict[Name, Integers] = field(default_factory=dict)
 
     @classmethod
     def concatenate(cls, parts: Sequence[RawBatch]) -> RawBatch:
@@ -169,21 +173,30 @@ class RawBatch:
         }
         others = (name for name in first.names if name not in sequences)
         fields = {name: _concatenate([part.column(name) for part in parts]) for name in others}
-        return cls(sequences, fields, first.form, join_stored(part.stored for part in parts) or frozenset())
+        marked = (name for name in sequences if all(name in part.marks for part in parts))
+        marks = {name: np.concatenate([part.marks[name] for part in parts]) for name in marked}
+        stored = join_stored(part.stored for part in parts) or frozenset()
+        return cls(sequences, fields, first.form, stored, marks=marks)
 
     @property
     def names(self) -> list[Name]:
         return [*self.sequences, *self.fields]
 
     def column(self, name: Name) -> Column:
-        return self.sequences[name].values(bool(self.stored)) if name in self.sequences else self.fields[name]
+        if name not in self.sequences:
+            return self.fields[name]
+        values = self.sequences[name].values(bool(self.stored))
+        if name in self.marks:
+            return list(map(traced, values, map(Origin, self.marks[name].tolist())))
+        return values
 
     def take(self, rows: Rows) -> RawBatch:
         """Some of the samples. No sequence is copied."""
         sequences = {name: spans.take(rows) for name, spans in self.sequences.items()}
         fields = {name: _take(column, rows) for name, column in self.fields.items()}
         keys = None if self.keys is None else self.keys[rows]
-        return RawBatch(sequences, fields, self.form, self.stored, keys)
+        marks = {name: positions[rows] for name, positions in self.marks.items()}
+        return RawBatch(sequences, fields, self.form, self.stored, keys, marks)
 
     def samples(self) -> list[Any]:
         """The samples one by one, as `dataset[index]` gives them."""
@@ -201,7 +214,7 @@ class RawBatch:
             name: change(column) if isinstance(column, Tensor) else column
             for name, column in self.fields.items()
         }
-        return RawBatch(sequences, fields, self.form, self.stored, self.keys)
+        return RawBatch(sequences, fields, self.form, self.stored, self.keys, self.marks)
 
     def to(self, device: torch.device) -> RawBatch:
         return self.map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))

@@ -1,20 +1,49 @@
-"""Samples as users write them: which field is the sequence, and how the others become tensors."""
+"""Samples as users write them: which fields are the sequences, and how those become spans."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from hashlib import blake2b
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gputok.data.origins import origin_of
 from gputok.data.raw_batch import Column, Name, RawBatch, Sequences, Stored
+from gputok.io.arrays import Integers
 
 _SEQUENCE_NAMES = ("sequence", "seq", "text", "input_ids")
 _BYTES = (bytes, bytearray)
-_TEXTS = (str, *_BYTES)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The user's `sequence` and `text_pair`. Without `names`, the samples decide."""
+
+    names: tuple[Name, ...] = ()
+    pair: Name = None
+    # Whether each name gets a batch of its own, even if there is only one.
+    is_nested: bool = False
+
+    @classmethod
+    def of(cls, sequence: Any, text_pair: Any) -> Selection:
+        is_nested = isinstance(sequence, tuple | list)
+        names = tuple(sequence) if is_nested else () if sequence is None else (sequence,)
+        every = names if text_pair is None else (*names, text_pair)
+        if not all(isinstance(name, str | int) and not isinstance(name, bool) for name in every):
+            raise TypeError(
+                "sequence and text_pair name a field or give a position, as in sequence='protein' or "
+                f"sequence=1, and these are {sequence!r:.60} and {text_pair!r:.60}"
+            )
+        if is_nested and (not names or text_pair is not None):
+            raise ValueError("a tuple for sequence needs at least one name, and takes no text_pair")
+        if len(set(every)) < len(every):
+            raise ValueError(f"sequence and text_pair must name different fields, not {list(every)}")
+        return cls(names, text_pair, is_nested)
 
 
 def from_samples(samples: Sequence[Any], stored: Stored) -> RawBatch:
@@ -27,75 +56,50 @@ def from_samples(samples: Sequence[Any], stored: Stored) -> RawBatch:
             raise ValueError(f"the samples of a dataset must all have the same fields, and one lacks {odd!r}")
     fields: dict[Name, Column] = {name: [row[name] for row in rows] or list(samples) for name in first}
     # A dataset may read ids and give text.
-    return RawBatch({}, fields, form, stored if any(map(_are_ids, first.values())) else frozenset())
+    return RawBatch({}, fields, form, stored if any(map(are_ids, first.values())) else frozenset())
 
 
-def choose_sequences(raw: RawBatch) -> RawBatch:
-    """Makes spans of the sequence, if a foreign dataset left it among the fields."""
-    if raw.sequences:
+def select(raw: RawBatch, selection: Selection, places: Sequence[int] | Integers) -> RawBatch:
+    """With just the selected sequences as spans, a pair's second one last. `places` number the samples."""
+    names = _selected_names(raw, selection, places)
+    if names == list(raw.sequences):
         return raw
-    name = _sequence_name(raw.form, {name: column[0] for name, column in raw.fields.items()}, raw.stored)
-    fields = dict(raw.fields)
-    values = fields.pop(name)
-    if raw.stored and _are_ids(values[0]):
-        return replace(raw, sequences={name: Sequences.of_ids(list(map(_as_ids, values)))}, fields=fields)
-    return RawBatch({name: Sequences.of_bytes(list(map(_as_bytes, values)))}, fields, raw.form)
+    fields = {name: raw.column(name) for name in raw.names if name not in names}
+    sequences, marks = {}, {}
+    is_stored = bool(raw.stored) and (names[0] in raw.sequences or are_ids(raw.fields[names[0]][0]))
+    for name in names:
+        if name in raw.sequences:
+            sequences[name], mark = raw.sequences[name], raw.marks.get(name)
+        else:
+            values = raw.fields[name]
+            sequences[name], mark = _spans(values, is_stored, name, places), _marks(values)
+        if mark is not None:
+            marks[name] = mark
+    stored = raw.stored if is_stored else frozenset()
+    return replace(raw, sequences=sequences, fields=fields, stored=stored, marks=marks)
 
 
-def collate_fields(raw: RawBatch) -> RawBatch:
-    return replace(raw, fields={name: _collate(column) for name, column in raw.fields.items()})
+def sample_lengths(raw: RawBatch, selection: Selection) -> Integers:
+    """Of a batch that `select` gave: a pair's two lengths together, or else the longest sequence's."""
+    lengths = np.stack([sequences.lengths for sequences in raw.sequences.values()])
+    found: Integers = lengths.max(0) if selection.pair is None else lengths.sum(0)
+    return found
 
 
-def sequence_length(sample: Any, stored: Stored) -> int:
-    form, parts = _parts(sample, stored)
-    value = parts[_sequence_name(form, parts, stored)]
-    return len(value if stored and _are_ids(value) else _as_bytes(value))
+def digest_of_samples(samples: Sequence[Any]) -> str:
+    """A fingerprint of their sequences or, where only `sequence=` can tell which those are, of all text."""
+    raw = from_samples(samples, frozenset())
+    try:
+        (found,) = select(raw, Selection(), range(len(samples))).sequences.values()
+    except (TypeError, ValueError):
+        texts = (
+            value for column in raw.fields.values() for value in column if isinstance(value, str | bytes)
+        )
+        found = Sequences.of_bytes([text.encode() if isinstance(text, str) else text for text in texts])
+    return blake2b(found.data.numpy().tobytes() + found.lengths.tobytes(), digest_size=8).hexdigest()
 
 
-def _parts(sample: Any, stored: Stored) -> tuple[Literal["bare", "dict", "tuple"], Mapping[Name, Any]]:
-    if isinstance(sample, Mapping):
-        return "dict", sample
-    if isinstance(sample, tuple | list) and not (stored and _are_ids(sample)):
-        return "tuple", dict(enumerate(sample))
-    return "bare", {None: sample}
-
-
-def _sequence_name(form: str, parts: Mapping[Name, Any], stored: Stored) -> Name:
-    if form == "bare":
-        return None
-    ids = [name for name, value in parts.items() if stored and _are_ids(value)]
-    texts = [name for name, value in parts.items() if isinstance(value, _TEXTS)]
-    raw = [name for name in texts if isinstance(parts[name], _BYTES)]
-    if form == "tuple":
-        if not ids + texts:
-            raise _not_a_sequence(tuple(parts.values()))
-        return (ids or raw or texts)[0]
-    named = [name for usual in _SEQUENCE_NAMES for name in ids + texts if str(name).lower() == usual]
-    for candidates in (named[:1], *([ids] if ids else [raw, texts])):
-        if len(candidates) == 1:
-            return candidates[0]
-    raise ValueError(
-        f'cannot tell which of the fields {list(parts)} is the sequence: name it "sequence", '
-        "and make it a str or bytes"
-    )
-
-
-def _not_a_sequence(value: Any) -> TypeError:
-    return TypeError(
-        "a sample must be a str or bytes, or a dict or tuple that holds one, "
-        f"not this {type(value).__name__}: {repr(value)[:80]}"
-    )
-
-
-def _as_bytes(sequence: Any) -> bytes | bytearray:
-    if isinstance(sequence, _BYTES):
-        return sequence
-    if isinstance(sequence, str):
-        return sequence.encode()
-    raise _not_a_sequence(sequence)
-
-
-def _are_ids(value: Any) -> bool:
+def are_ids(value: Any) -> bool:
     if isinstance(value, Tensor):
         return value.dim() == 1 and not value.is_floating_point() and value.dtype is not torch.bool
     if isinstance(value, np.ndarray):
@@ -103,36 +107,113 @@ def _are_ids(value: Any) -> bool:
     return isinstance(value, list) and all(type(item) is int for item in value)
 
 
+def biopython_types() -> tuple[type, ...]:
+    """Its classes that hold one sequence. Nobody can have one without having imported it."""
+    classes = (("Bio.Seq", "Seq"), ("Bio.Seq", "MutableSeq"), ("Bio.SeqRecord", "SeqRecord"))
+    return tuple(getattr(sys.modules[module], name) for module, name in classes if module in sys.modules)
+
+
+def _parts(sample: Any, stored: Stored) -> tuple[Literal["bare", "dict", "tuple"], Mapping[Name, Any]]:
+    if isinstance(sample, Mapping):
+        return "dict", sample
+    if isinstance(sample, tuple | list) and not (stored and are_ids(sample)):
+        return "tuple", dict(enumerate(sample))
+    return "bare", {None: sample}
+
+
+def _selected_names(raw: RawBatch, selection: Selection, places: Sequence[int] | Integers) -> list[Name]:
+    pair = [] if selection.pair is None else [_existing(raw, selection.pair)]
+    if selection.names:
+        return [*(_existing(raw, name) for name in selection.names), *pair]
+    others = {name: column for name, column in raw.fields.items() if name not in pair}
+    names = [name for name in raw.sequences if name not in pair] or _guess(raw, others, places)
+    if pair and len(names) > 1:
+        raise ValueError(f"text_pair goes with one sequence: pass one of {names} as sequence=")
+    return [*names, *pair]
+
+
+def _existing(raw: RawBatch, name: Name) -> Name:
+    names = raw.names
+    found = name + len(names) if raw.form == "tuple" and isinstance(name, int) and name < 0 else name
+    if found in names:
+        return found
+    has = {
+        "bare": "each is only a sequence, so leave out sequence= and text_pair=",
+        "tuple": f"each is a tuple, so give a position from 0 to {len(names) - 1}",
+        "dict": f"their fields are {names}",
+    }
+    raise ValueError(f"the samples have no field {name!r}: {has[raw.form]}")
+
+
+def _guess(raw: RawBatch, fields: Mapping[Name, Column], places: Sequence[int] | Integers) -> list[Name]:
+    """Judged from each field's first value that is there, so that a gap cannot make another the sequence."""
+    if raw.form == "bare":
+        return [None]
+    firsts = {
+        name: next((value for value in column if not _is_missing(value)), None)
+        for name, column in fields.items()
+    }
+    if marked := [name for name, value in firsts.items() if origin_of(value).mark is not None]:
+        return marked
+    ids = [name for name, value in firsts.items() if raw.stored and are_ids(value)]
+    binary = [name for name, value in firsts.items() if isinstance(value, _BYTES + biopython_types())]
+    texts = [name for name, value in firsts.items() if isinstance(value, str) or name in binary]
+    if raw.form == "tuple":
+        if not ids + texts:
+            raise _not_a_sequence(tuple(column[0] for column in fields.values()), None, places[0])
+        return (ids or binary or texts)[:1]
+    missing = [name for name, value in firsts.items() if value is None and name != "input_ids"]
+    usable = ids + texts + missing
+    named = [name for usual in _SEQUENCE_NAMES for name in usable if str(name).lower() == usual]
+    for candidates in (named[:1], *([ids] if ids else [binary, texts])):
+        if len(candidates) == 1:
+            return candidates
+    raise ValueError(
+        f'cannot tell which of the fields {list(fields)} is the sequence: name it "sequence" or pass '
+        "sequence=, and make it a str or bytes"
+    )
+
+
+def _is_missing(value: Any) -> bool:
+    """None, NaN, or pandas' NA."""
+    return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
+
+
+def _not_a_sequence(value: Any, name: Name, place: Any) -> TypeError:
+    where = f"sample {place}" if name is None else f"the field {name!r} of sample {place}"
+    return TypeError(
+        "a sample must be a str or bytes, or a dict or tuple that holds one, "
+        f"and {where} is this {type(value).__name__}: {repr(value)[:80]}"
+    )
+
+
+def _spans(values: Column, is_stored: bool, name: Name, places: Sequence[int] | Integers) -> Sequences:
+    if is_stored:
+        return Sequences.of_ids(list(map(_as_ids, values)))
+    return Sequences.of_bytes(
+        [
+            value.encode() if isinstance(value, str) else _as_bytes(value, name, places, row)
+            for row, value in enumerate(values)
+        ]
+    )
+
+
+def _as_bytes(value: Any, name: Name, places: Sequence[int] | Integers, row: int) -> bytes | bytearray:
+    if isinstance(value, _BYTES):
+        return value
+    if isinstance(value, biopython_types()) and (sequence := getattr(value, "seq", value)) is not None:
+        return bytes(sequence)
+    raise _not_a_sequence(value, name, places[row])
+
+
+def _marks(values: Column) -> Integers | None:
+    if origin_of(values[0]).mark is None:
+        return None
+    marks = [origin_of(value).mark for value in values]
+    return None if None in marks else np.array(marks, np.int64)
+
+
 def _as_ids(value: Any) -> Any:
-    if not _are_ids(value):
+    if not are_ids(value):
         raise TypeError(f"a row of Shards must stay a 1-D array of integers, not {repr(value)[:80]}")
     return np.array(value, np.int64) if isinstance(value, list) else np.asarray(value)
-
-
-def _collate(values: Column) -> Column:
-    """Numbers, and arrays or lists of numbers in one shape, become a tensor. All else becomes a list."""
-    if isinstance(values, Tensor):
-        return values
-    if isinstance(values, np.ndarray):
-        return torch.from_numpy(values) if values.dtype.kind in "biuf" else values.tolist()
-    shapes = set(map(_numeric_shape, values))
-    if len(shapes) > 1 or None in shapes:
-        return values
-    if all(isinstance(value, Tensor) for value in values):
-        # A worker cannot send a tensor that has a gradient's history.
-        return torch.stack(values).detach()
-    if isinstance(values[0], np.ndarray | np.generic):
-        return torch.from_numpy(np.stack(values))
-    return torch.tensor(values, device="cpu")
-
-
-def _numeric_shape(value: Any) -> tuple[int, ...] | None:
-    if isinstance(value, Tensor):
-        return tuple(value.shape)
-    if isinstance(value, np.ndarray | np.generic):
-        return value.shape if value.dtype.kind in "biuf" else None
-    if isinstance(value, list | tuple):
-        inner = set(map(_numeric_shape, value)) or {()}
-        shape = inner.pop()
-        return None if inner or shape is None else (len(value), *shape)
-    return () if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63) else None

@@ -34,7 +34,8 @@ class Batch(dict[str, Any]):
         def moved(value: Any) -> Any:
             if isinstance(value, list) and value and isinstance(value[0], torch.Tensor):
                 return [moved(row) for row in value]
-            return value.to(device, non_blocking=non_blocking) if isinstance(value, torch.Tensor) else value
+            is_movable = isinstance(value, torch.Tensor | Batch)
+            return value.to(device, non_blocking=non_blocking) if is_movable else value
 
         return Batch({name: moved(value) for name, value in self.items()})
 

@@ -134,7 +134,10 @@ class Encoder:
         if watch and (flagged := tokens.flagged()):
             suspects = self.host.tokenize(tuple(flagged.values()), watch, False)
             self._guard.check(
-                suspects, list(flagged), () if isinstance(texts, Spans) else texts, request.is_pair
+                suspects,
+                list(flagged),
+                () if isinstance(texts, Spans) else texts,
+                _count(texts) // 2 * request.is_pair,
             )
         return tokens
 

@@ -33,7 +33,7 @@ class Guard:
         self.text_flags = self.byte_flags if strict else tables.possible_flags & _WARNED_OF
 
     def check(
-        self, tokens: NativeTokens, numbers: Sequence[int], texts: Sequence[object], is_pair: bool
+        self, tokens: NativeTokens, numbers: Sequence[int], texts: Sequence[object], pairs: int
     ) -> None:
         """`tokens` are those of the texts with these `numbers` in the batch. `texts` is empty for spans."""
         for faults in self._auditor.faults(tokens, self.text_flags):
@@ -44,7 +44,7 @@ class Guard:
                 number, point = numbers[faults.rows[at]], int(faults.points[at])
                 in_str = bool(texts) and isinstance(texts[number], str)
                 position = int((faults.character_positions if in_str else faults.byte_positions)[at])
-                side, row = divmod(number, len(texts) // 2) if is_pair else (0, number)
+                side, row = divmod(number, pairs) if pairs else (0, number)
                 fate = "is dropped" if faults.is_dropped[at] else "becomes the unknown token"
                 among_capitals = has_capitals(tokens.core.text_bytes(int(faults.rows[at])))
                 fix = self._auditor.fixes.for_character(chr(point), among_capitals)

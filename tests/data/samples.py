@@ -1,8 +1,12 @@
 """Small datasets, and batches in forms that compare."""
 
+import numpy as np
 import torch
 from data.genomes import random_dna
 from torch.utils.data import IterableDataset, get_worker_info
+
+from gputok.data.datasets.base import SequenceDataset
+from gputok.data.raw_batch import RawBatch, Sequences
 
 TEXTS = [random_dna(5 + number * 7 % 40, number) for number in range(50)]
 NUMBERED = [{"sequence": text, "number": number} for number, text in enumerate(TEXTS)]
@@ -39,3 +43,21 @@ class Computed:
 
     def __getitem__(self, index):
         return self.make(index)
+
+
+class Marked(SequenceDataset):
+    """Two sequences a sample, with one position marked in both."""
+
+    fingerprint = "marked"
+
+    def __init__(self, firsts, seconds, marks):
+        self.columns, self.marks = {"ref": firsts, "alt": seconds}, np.array(marks)
+
+    def __len__(self):
+        return len(self.marks)
+
+    def read(self, indices, draws):
+        spans = {
+            name: Sequences.of_bytes([rows[at] for at in indices]) for name, rows in self.columns.items()
+        }
+        return RawBatch(spans, {"row": indices}, "dict", marks=dict.fromkeys(spans, self.marks[indices]))

@@ -6,7 +6,6 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from gputok.data.datasets.base import (
 from gputok.data.datasets.resident import ResidentGenomes
 from gputok.data.draws import Draws
 from gputok.data.raw_batch import RawBatch, Stored, join_stored
-from gputok.data.samples import choose_sequences, from_samples
+from gputok.data.samples import digest_of_samples, from_samples
 from gputok.io.arrays import Integers
 
 
@@ -88,9 +87,7 @@ class _Foreign(RawDataset):
     def fingerprint(self) -> str | None:
         """Only where it can be had without running a user's code."""
         if type(self._dataset) in (list, tuple) and self._dataset:
-            probes = [self._dataset[index] for index in spread(len(self))]
-            (found,) = choose_sequences(from_samples(probes, frozenset())).sequences.values()
-            return blake2b(found.data.numpy().tobytes() + found.lengths.tobytes(), digest_size=8).hexdigest()
+            return digest_of_samples([self._dataset[index] for index in spread(len(self))])
         return declared_fingerprint(self._dataset)
 
     @property

@@ -1,11 +1,10 @@
-"""From a raw batch to a `Batch`: tokenize it, apply the objective, and attach the other fields."""
+"""From a raw batch to a `Batch`: tokenize its one sequence or pair, and apply the objective."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,11 +13,11 @@ from gputok.data.loader.stored import StoredPlacer
 from gputok.data.objectives import Objective
 from gputok.data.raw_batch import RawBatch, Sequences, Stored
 from gputok.encoding.batch import Batch
+from gputok.encoding.inputs import checked_spans
 from gputok.kernels.device import upload
 from gputok.tokenizer import Tokenizer, compiled_of
 
 AnyObjective = Callable[..., Mapping[str, Any]]
-_INSPECTED_BYTES = 1 << 20
 
 
 class Encoded(NamedTuple):
@@ -31,34 +30,39 @@ class Encoded(NamedTuple):
     def tensors(self) -> Iterator[Tensor]:
         # The rows of an unpadded batch are views of one tensor, so the first stands for all.
         outputs = (value[0] if isinstance(value, list) else value for value in self.batch.values())
-        values = (*outputs, *self.raw.fields.values(), self.lower_case)
+        values = (*outputs, self.lower_case)
         return (value for value in values if isinstance(value, Tensor))
 
 
 class BatchBuilder:
     """`encode` may run on a side stream, and `finish` then runs on the user's."""
 
-    def __init__(self, tok: Tokenizer, objective: AnyObjective | None, options: dict[str, Any]) -> None:
+    def __init__(
+        self, tok: Tokenizer, objective: AnyObjective | None, options: dict[str, Any], is_pair: bool = False
+    ) -> None:
         if not isinstance(tok, Tokenizer):
             raise TypeError(f"tok must be a gputok.Tokenizer, not {type(tok).__name__}: see from_hf")
         self._tok, self._compiled, self._objective = tok, compiled_of(tok), objective
-        self.request = asked = self._compiled.encoder.request(options, False)
+        self.request = asked = self._compiled.encoder.request(options, is_pair)
         if objective is not None and (asked.numpy or asked.shape == "ragged"):
             raise ValueError("an objective needs input_ids as one tensor: keep padding, or pass packed=True")
         # What the objective needs of the tokenizer, and the user did not ask for.
         self._borrowed = {}
-        self._needs_case = isinstance(objective, Objective) and objective.needs_case
+        self._needs_case = isinstance(objective, Objective) and objective.needs_case and not is_pair
         if isinstance(objective, Objective):
-            objective.check(tok, has_text=True)
+            objective.check(tok, has_text=not is_pair)
             if not asked.mask and asked.shape != "packed":
                 self._borrowed["attention_mask"] = "return_attention_mask"
         self._options: dict[str, Any] = options | dict.fromkeys(self._borrowed.values(), True)
         self._placers: dict[Stored, StoredPlacer] = {}
-        self.has_inspected = self._compiled.source.strict
 
     def placer(self, stored: Stored) -> StoredPlacer:
         """Raises unless ids from these corpora go with the tokenizer, the objective and the options."""
         if stored not in self._placers:
+            if self.request.is_pair:
+                raise ValueError(
+                    "Shards hold finished rows of ids, which cannot be paired: leave out text_pair"
+                )
             placer = StoredPlacer(self._compiled, stored, self._options)
             if isinstance(self._objective, Objective):
                 self._objective.check(self._tok, has_text=False)
@@ -73,7 +77,10 @@ class BatchBuilder:
         if stored:
             request, added = self.placer(stored).request, -self.placer(stored).ends
         else:
-            request, added = self.request, int(self._compiled.definition.pre_tokenizer.prefix_space)
+            request, added = (
+                self.request,
+                self._compiled.definition.pre_tokenizer.prefix_space * (1 + self.request.is_pair),
+            )
         return Budget(
             max_tokens,
             packed=request.shape in ("packed", "ragged"),
@@ -83,23 +90,13 @@ class BatchBuilder:
             multiple=request.multiple,
         )
 
-    def inspect(self, raw: RawBatch) -> RawBatch:
-        """Encodes the first batch as text too, since `encode_bytes` never warns of lost letters."""
-        if not self.has_inspected and not raw.stored:
-            encoder = self._compiled.encoder
-            for sequences in raw.sequences.values():
-                count = int(np.cumsum(sequences.lengths).searchsorted(_INSPECTED_BYTES)) + 1
-                texts = tuple(text[:_INSPECTED_BYTES] for text in sequences.take(slice(count)).values(False))
-                encoder.encode_on_host(texts, encoder.request({"packed": True}, False))
-        self.has_inspected = True
-        return raw
-
     def encode(self, raw: RawBatch, device: torch.device) -> Encoded:
         if raw.stored:
-            (on_host,) = raw.sequences.values()
-            placer = self.placer(raw.stored).for_rows(on_host)
+            placer = self.placer(raw.stored).for_rows(*raw.sequences.values())
         # torch's pinned allocator keeps a freed buffer until the copies that were queued from it are done.
         raw = raw.to(device)
+        if self.request.is_pair:
+            return Encoded(self._tokenize_pairs(raw), raw, None)
         (sequences,) = raw.sequences.values()
         if raw.stored:
             return Encoded(placer.place(sequences), raw, None)
@@ -121,8 +118,13 @@ class BatchBuilder:
         lengths, starts = torch.from_numpy(sequences.lengths), torch.from_numpy(sequences.starts)
         return self._tok.encode_bytes(data, lengths, starts, **options)
 
-    def finish(self, encoded: Encoded, seed: int) -> Batch | tuple[Any, ...]:
-        batch, raw, lower_case = encoded
+    def _tokenize_pairs(self, raw: RawBatch) -> Batch:
+        both = Sequences.concatenate([sequences.plain() for sequences in raw.sequences.values()])
+        spans = checked_spans(both.data, torch.from_numpy(both.lengths), torch.from_numpy(both.starts))
+        return self._compiled.encoder.encode(spans, self._compiled.encoder.request(self._options, True))
+
+    def finish(self, encoded: Encoded, seed: int) -> Batch:
+        batch, _, lower_case = encoded
         if self._objective is not None:
             generator = torch.Generator(batch["input_ids"].device).manual_seed(seed)
             if isinstance(self._objective, Objective):
@@ -131,15 +133,6 @@ class BatchBuilder:
                 batch = Batch(self._objective(batch, self._tok, generator=generator))
         for name in self._borrowed:
             del batch[name]
-
-        if raw.form == "tuple":
-            return tuple(raw.fields.get(position, batch) for position in range(len(raw.names)))
-        for field, column in raw.fields.items():
-            if field in batch:
-                raise ValueError(
-                    f"the dataset has a field {field!r}, and so has the encoded batch: rename the field"
-                )
-            batch[field] = column
         return batch
 
 

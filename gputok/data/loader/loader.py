@@ -21,11 +21,13 @@ from gputok.data.datasets.base import RawDataset, not_resident
 from gputok.data.datasets.resident import ResidentGenomes
 from gputok.data.draws import Draws
 from gputok.data.loader import state
-from gputok.data.loader.batching import AnyObjective, BatchBuilder, Encoded
+from gputok.data.loader.assembly import Assembler, Parts
+from gputok.data.loader.batching import AnyObjective
 from gputok.data.loader.plan import Budget, CountPlan, Ranks, TokenPlan
 from gputok.data.loader.prefetcher import Prefetcher
 from gputok.data.loader.reading import MapReader, StreamReader, measure
 from gputok.data.raw_batch import RawBatch
+from gputok.data.samples import Selection
 from gputok.encoding.options import RowOptions, indexed_device, resolve_device
 from gputok.io.arrays import Integers
 from gputok.tokenizer import Tokenizer
@@ -78,6 +80,8 @@ class Loader:
         dataset: Any,
         tok: Tokenizer,
         *,
+        sequence: str | int | tuple[str | int, ...] | None = None,
+        text_pair: str | int | None = None,
         batch_size: int | None = None,
         max_tokens: int | None = None,
         objective: AnyObjective | None = None,
@@ -91,7 +95,9 @@ class Loader:
         world_size: int | None = None,
         **encoding_options: Unpack[RowOptions],
     ) -> None:
-        self._builder = BatchBuilder(tok, objective, dict(encoding_options))
+        self._selection = Selection.of(sequence, text_pair)
+        self._assembler = Assembler(tok, objective, self._selection, dict(encoding_options))
+        self._builder = self._assembler.builder
         self.dataset = dataset
         # None for a stream.
         self._raw = None if _is_stream(dataset) else adapt(dataset)
@@ -125,6 +131,8 @@ class Loader:
         self._arguments: dict[str, Any] = {
             "dataset": dataset,
             "tok": tok,
+            "sequence": sequence,
+            "text_pair": text_pair,
             "batch_size": batch_size,
             "max_tokens": max_tokens,
             "objective": objective,
@@ -215,20 +223,20 @@ class Loader:
         with closing(self._encoded(draws, first)) as batches:
             for step, encoded in enumerate(batches, first):
                 number = step * self._ranks.world_size + self._ranks.rank
-                batch = self._builder.finish(encoded, draws.key("objective", number))
+                batch = self._assembler.finish(encoded, draws, number)
                 self._batches_done = step + 1
                 yield batch
 
-    def _encoded(self, draws: Draws, first: int) -> Generator[Encoded, None, None]:
+    def _encoded(self, draws: Draws, first: int) -> Generator[Parts, None, None]:
         """This rank's batches, as ids on the device."""
         if self._raw is not None:
-            reader, plan = MapReader(self._raw, draws), self._plan(self._raw)
+            reader, plan = MapReader(self._raw, draws, self._selection), self._plan(self._raw)
             if self._resident is None:
                 return self._load(reader, plan.batches(first), self._num_workers)
-            if not self._builder.has_inspected and first < len(plan):
-                self._builder.inspect(reader[next(plan.batches(first))])
             self._resident.set_epoch(draws.epoch, draws.seed)
-            return self._deliver(_read_ahead(MapReader(self._resident, draws), plan.batches(first)))
+            return self._deliver(
+                _read_ahead(MapReader(self._resident, draws, self._selection), plan.batches(first))
+            )
         # Several workers would repeat a stream that does not split itself, and reorder one that does.
         workers = min(self._num_workers, 1)
         if isinstance(self.dataset, Iterator):
@@ -236,15 +244,17 @@ class Loader:
                 raise ValueError("the dataset is an iterator, which gives one pass. Use Records, or a list")
             # A forked copy would share its file position with this process.
             self._stream_is_spent, workers = True, 0
-        stream = StreamReader(self.dataset, draws, self._size, self._shuffle, self._ranks, first)
+        stream = StreamReader(
+            self.dataset, draws, self._selection, self._size, self._shuffle, self._ranks, first
+        )
         return self._load(stream, None, workers)
 
-    def _deliver(self, raws: Iterable[RawBatch]) -> Generator[Encoded, None, None]:
-        yield from self._prefetcher.deliver(raws, partial(self._builder.encode, device=self._device))
+    def _deliver(self, raws: Iterable[RawBatch]) -> Generator[Parts, None, None]:
+        yield from self._prefetcher.deliver(raws, partial(self._assembler.encode, device=self._device))
 
     def _load(
         self, reader: MapReader | StreamReader, sampler: Iterable[Integers] | None, workers: int
-    ) -> Generator[Encoded, None, None]:
+    ) -> Generator[Parts, None, None]:
         on_gpu = self._device.type == "cuda"
         loader = DataLoader(
             reader,
@@ -261,7 +271,7 @@ class Loader:
         with torch.cuda.device(self._device) if on_gpu else nullcontext(), torch.device("cpu"):
             raws = iter(loader)
         try:
-            yield from self._deliver(map(self._builder.inspect, raws))
+            yield from self._deliver(raws)
         finally:
             # After an error, the garbage collector would get to this late, and stall five seconds a worker.
             if workers:
@@ -283,7 +293,7 @@ class Loader:
     @cached_property
     def _lengths(self) -> Integers:
         assert self._raw is not None
-        return measure(self._raw, Draws(self._draws.seed))
+        return measure(self._raw, Draws(self._draws.seed), self._selection)
 
     def _tell_dataset(self) -> None:
         if self._raw is not None:

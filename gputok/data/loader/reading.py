@@ -15,9 +15,10 @@ from torch.utils.data import Dataset, IterableDataset, get_worker_info
 from gputok.data.datasets.adapter import seeded
 from gputok.data.datasets.base import RawDataset, Visit
 from gputok.data.draws import Draws
+from gputok.data.fields import collate_fields
 from gputok.data.loader.plan import Budget, Ranks, group_by_tokens, permutation
 from gputok.data.raw_batch import RawBatch
-from gputok.data.samples import choose_sequences, collate_fields, from_samples, sequence_length
+from gputok.data.samples import Selection, from_samples, sample_lengths, select
 from gputok.io.arrays import Integers
 
 _MEASURED_AT_ONCE = 64
@@ -30,12 +31,13 @@ _POOL_BYTES = 1 << 26
 class MapReader(Dataset[RawBatch]):
     dataset: RawDataset
     draws: Draws
+    selection: Selection
 
     def __getitem__(self, indices: Integers) -> RawBatch:
-        return _completed(self.dataset.read(indices, self.draws), indices, self.draws)
+        return _completed(self.dataset.read(indices, self.draws), indices, self.draws, self.selection)
 
 
-def measure(dataset: RawDataset, draws: Draws) -> Integers:
+def measure(dataset: RawDataset, draws: Draws, selection: Selection) -> Integers:
     """The length of every sample. They are read, unless the dataset knows them."""
     indices = np.arange(len(dataset))
     if len(indices) and (known := dataset.lengths_at(indices, draws)) is not None:
@@ -43,8 +45,7 @@ def measure(dataset: RawDataset, draws: Draws) -> Integers:
     lengths = np.empty_like(indices)
     for start in range(0, len(indices), _MEASURED_AT_ONCE):
         part = indices[start : start + _MEASURED_AT_ONCE]
-        (sequences,) = choose_sequences(dataset.read(part, draws)).sequences.values()
-        lengths[part] = sequences.lengths
+        lengths[part] = sample_lengths(select(dataset.read(part, draws), selection, part), selection)
     return lengths
 
 
@@ -54,6 +55,7 @@ class StreamReader(IterableDataset[RawBatch]):
 
     dataset: Any
     draws: Draws
+    selection: Selection
     size: int | Budget
     shuffle: bool
     ranks: Ranks
@@ -63,7 +65,9 @@ class StreamReader(IterableDataset[RawBatch]):
         visit = Visit(self.draws)
         for group in islice(self.ranks.deal(self._groups(visit)), self.first, None):
             places, samples = zip(*group, strict=True)
-            yield _completed(from_samples(samples, visit.stored), np.array(places), self.draws)
+            yield _completed(
+                from_samples(samples, visit.stored), np.array(places), self.draws, self.selection
+            )
 
     def _groups(self, visit: Visit) -> Iterator[list[Any]]:
         """Batches of samples, each with its place in the stream."""
@@ -92,15 +96,21 @@ class StreamReader(IterableDataset[RawBatch]):
         most = _POOL_SAMPLES if self.shuffle or isinstance(self.size, Budget) else step
         for place, sample in samples:
             pool.append((place, sample))
-            lengths.append(sequence_length(sample, visit.stored))
+            lengths.append(
+                int(
+                    sample_lengths(
+                        select(from_samples([sample], visit.stored), self.selection, [place]), self.selection
+                    )[0]
+                )
+            )
             total += lengths[-1]
             if len(pool) % step == 0 and (len(pool) >= most or total >= _POOL_BYTES):
                 break
         return pool, lengths
 
 
-def _completed(raw: RawBatch, places: Integers, draws: Draws) -> RawBatch:
-    raw = replace(collate_fields(choose_sequences(raw)), keys=draws.bits("sample", places))
+def _completed(raw: RawBatch, places: Integers, draws: Draws, selection: Selection) -> RawBatch:
+    raw = replace(collate_fields(select(raw, selection, places)), keys=draws.bits("sample", places))
     if get_worker_info() is None:
         return raw
     # A failure to send is met here. In the worker's sending thread, it would hang the main process.

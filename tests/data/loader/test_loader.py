@@ -17,9 +17,10 @@ from gputok import Tokenizer, UnknownCharacterError
 from gputok.data import CausalLM, Loader, MaskedLM, Records, Windows, read_sequences
 from gputok.data.datasets.adapter import adapt
 from gputok.data.draws import Draws
-from gputok.data.loader.batching import BatchBuilder
+from gputok.data.loader.assembly import Assembler
 from gputok.data.loader.prefetcher import Prefetcher
 from gputok.data.loader.reading import MapReader
+from gputok.data.samples import Selection
 
 
 @pytest.mark.parametrize("options", [{}, {"packed": True}, {"truncation": True, "max_length": 9}])
@@ -152,10 +153,14 @@ def test_side_stream_order(monkeypatch):
 
 @pytest.mark.parametrize("options", [{"padding": False}, {"packed": True}, {"return_length": True}])
 def test_every_tensor_of_a_batch_is_marked_for_the_users_stream(dna, options):
-    builder = BatchBuilder(dna, None, options)
-    encoded = builder.encode(MapReader(adapt(NUMBERED), Draws())[np.arange(3)], torch.device("cpu"))
+    builder = Assembler(dna, None, Selection(), options)
+    encoded = builder.encode(
+        MapReader(adapt(NUMBERED), Draws(), Selection())[np.arange(3)], torch.device("cpu")
+    )
     marked = {tensor.untyped_storage().data_ptr() for tensor in encoded.tensors()}
-    leaves = [leaf for leaf in tree_leaves(dict(builder.finish(encoded, 0))) if torch.is_tensor(leaf)]
+    leaves = [
+        leaf for leaf in tree_leaves(dict(builder.finish(encoded, Draws(), 0))) if torch.is_tensor(leaf)
+    ]
     assert marked == {leaf.untyped_storage().data_ptr() for leaf in leaves}
 
 

@@ -1,0 +1,193 @@
+"""Which part of a sample is tokenized, and what becomes of the rest."""
+
+import warnings
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+from Bio.Seq import Seq
+from Bio.SeqRecord import SeqRecord
+from data.samples import TEXTS, Computed, Marked, plain
+from torch.utils.data import ConcatDataset, Subset
+
+from gputok import Tokenizer, UnknownCharacterError
+from gputok.data import Loader, MaskedLM
+
+CHAINS = [{"heavy": TEXTS[at], "light": TEXTS[at + 9], "labels": at} for at in range(6)]
+HEAVY, LIGHT = TEXTS[:6], TEXTS[9:15]
+
+
+def test_a_named_field_or_position(dna):
+    (batch,) = Loader(CHAINS, dna, sequence="light", batch_size=6)
+    assert batch.pop("heavy") == HEAVY and batch.pop("labels").tolist() == list(range(6))
+    assert plain([batch]) == plain([dna(LIGHT)])
+    for position in (1, -1):
+        ((names, batch),) = Loader([("P12345", "ACGT")], dna, sequence=position, batch_size=1)
+        assert names == ["P12345"] and plain([batch]) == plain([dna("ACGT")])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"packed": True}, {"max_length": 21, "return_token_type_ids": True, "padding_side": "left"}],
+)
+def test_pairs_are_the_tokenizers(dna, options):
+    expected = plain([dna(HEAVY, LIGHT, **options)])
+    (batch,) = Loader(CHAINS, dna, sequence="heavy", text_pair="light", batch_size=6, **options)
+    assert batch.pop("labels").tolist() == list(range(6)) and plain([batch]) == expected
+    rows = [tuple(row.values()) for row in CHAINS]
+    ((batch, labels),) = Loader(iter(rows), dna, text_pair=1, batch_size=6, **options)
+    assert labels.tolist() == list(range(6)) and plain([batch]) == expected
+
+
+def test_a_pair_is_budgeted_and_checked_as_a_whole(dna):
+    for rows in (CHAINS, iter(CHAINS)):
+        batches = list(Loader(rows, dna, sequence="heavy", text_pair="light", max_tokens=160))
+        assert max(batch.input_ids.numel() for batch in batches) <= 160
+    strict = Tokenizer.from_pretrained("dna", strict=True)
+    with pytest.raises(UnknownCharacterError, match="row 1 of text_pair"):
+        list(Loader([("A", "C"), ("A", "?")], strict, text_pair=1, batch_size=2))
+
+
+def test_each_of_several_names_gets_a_batch(dna):
+    (batch,) = Loader(CHAINS, dna, sequence=("heavy", "light"), batch_size=6)
+    assert list(batch) == ["heavy", "light", "labels"]
+    assert plain([batch["heavy"], batch["light"]]) == plain([dna(HEAVY), dna(LIGHT)])
+    assert batch.to("meta")["light"].input_ids.is_meta
+    (batch,) = Loader(CHAINS, dna, sequence=("light",), batch_size=6)
+    assert plain([batch["light"]]) == plain([dna(LIGHT)])
+    twins = [("ACGT" * 50, 7, "ACGT" * 50)]
+    ((first, number, second),) = Loader(twins, dna, sequence=(0, 2), batch_size=1, objective=MaskedLM())
+    assert number.tolist() == [7] and not torch.equal(first.labels, second.labels)
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "error", "message"),
+    [
+        (CHAINS, {"sequence": "Heavy"}, ValueError, "no field 'Heavy'.*'heavy', 'light'"),
+        (TEXTS, {"sequence": "seq"}, ValueError, "only a sequence"),
+        ([("A", "C")], {"sequence": 2}, ValueError, "from 0 to 1"),
+        (CHAINS, {"sequence": "labels"}, TypeError, "'labels' of sample 0 is this int"),
+        (CHAINS, {"sequence": ("heavy",), "text_pair": "light"}, ValueError, "no text_pair"),
+        (CHAINS, {"sequence": "heavy", "text_pair": "heavy"}, ValueError, "different fields"),
+        (CHAINS, {"sequence": True}, TypeError, "name a field"),
+        ([("Q1", b"AC"), ("Q2", b"AC"), ("Q3", None)], {}, ValueError, "some samples lack it"),
+    ],
+)
+def test_bad_selections(dna, rows, settings, error, message):
+    with pytest.raises(error, match=message):
+        list(Loader(rows, dna, batch_size=2, **settings))
+
+
+@pytest.mark.parametrize("gap", [None, float("nan"), np.float64("nan")])
+@pytest.mark.parametrize("size", [{"batch_size": 1}, {"batch_size": 2}, {"max_tokens": 50}])
+def test_a_missing_sequence_is_named(dna, gap, size):
+    rows = [{"id": "Q3", "sequence": "AC"}] * 2 + [
+        {"id": "Q3", "sequence": gap},
+        {"id": "Q4", "sequence": "G"},
+    ]
+    for dataset in (rows, iter(rows)):
+        with pytest.raises(TypeError, match="'sequence' of sample 2 is"):
+            list(Loader(dataset, dna, **size))
+
+
+def test_biopython_sequences_are_read(dna):
+    expected = plain([dna(["ACGT", "GG"])])
+    assert plain(Loader([Seq("ACGT"), SeqRecord(Seq("GG"))], dna, batch_size=2)) == expected
+    rows = [{"id": "Q3", "dna": Seq("ACGT")}, {"id": "Q4", "dna": Seq("GG")}]
+    (batch,) = Loader(rows, dna, batch_size=2)
+    assert batch.pop("id") == ["Q3", "Q4"] and plain([batch]) == expected
+
+
+def test_a_name_before_the_sequence_is_noticed():
+    protein = Tokenizer.from_pretrained("protein")
+    with pytest.warns(UserWarning) as caught:
+        list(Loader([("P12345", "MKVLAAGGSW")] * 3, protein, batch_size=2))
+    assert sum("sequence=1" in str(warning.message) for warning in caught) == 1
+    with warnings.catch_warnings(action="error"):
+        list(Loader([("MKVL", "membrane protein"), ("MK", "P12345")], protein, batch_size=2))
+        list(Loader([("MK", "MKVLAAGGSW")], protein, sequence=0, batch_size=2))
+
+
+def test_a_first_batch_that_is_largely_unknown_warns(dna):
+    vocab = {token: at for at, token in enumerate(["[PAD]", "[UNK]", *"ACDEFGHIKLMNPQRSTVWY"])}
+    spaced = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocab, unk_token="[UNK]"))
+    spaced.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    with pytest.warns(UserWarning, match="100% .* split_every=1"):
+        list(Loader(["MKVLAAGGSW"], Tokenizer.from_hf(spaced), batch_size=1))
+    with pytest.warns(UserWarning, match="the data's tokenizer"):
+        list(Loader(["1. 24 ?!"], dna, batch_size=1))
+    with warnings.catch_warnings(action="error"):
+        list(Loader(["M K V L"], Tokenizer.from_hf(spaced), batch_size=1))
+        list(Loader(["ACGT?"], dna, batch_size=1))
+
+
+@pytest.mark.parametrize(
+    ("label", "dtype"), [(np.float64(0.5), torch.float32), (np.int32(1), torch.int64), (True, torch.int64)]
+)
+def test_labels_have_the_types_that_losses_take(dna, label, dtype):
+    (batch,) = Loader([{"sequence": "AC", "labels": label}] * 2, dna, batch_size=2)
+    assert batch.labels.dtype is dtype
+
+
+def merging():
+    vocab = ["[PAD]", *"ACGTN", "AC", "GT", "ACG", "TT", "CA"]
+    merges = [("A", "C"), ("AC", "G"), ("G", "T"), ("T", "T"), ("C", "A")]
+    live = tokenizers.Tokenizer(tokenizers.models.BPE({token: at for at, token in enumerate(vocab)}, merges))
+    return Tokenizer.from_hf(live, pad_token="[PAD]", case="upper")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Tokenizer.from_pretrained("dna"),
+        lambda: Tokenizer.from_alphabet("ACGTN", k=3, case="upper"),
+        lambda: Tokenizer.from_alphabet("ACGTN", k=3, stride=1, case="upper"),
+        merging,
+    ],
+    ids=["bases", "codons", "overlapping", "merges"],
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"add_special_tokens": False},
+        {"padding_side": "left", "pad_to_multiple_of": 8},
+        {"padding": "max_length", "max_length": 70, "padding_side": "left"},
+        {"max_length": 30, "truncation_side": "left"},
+        {"max_length": 30},
+        {"packed": True},
+        {"padding": False},
+    ],
+    ids=str,
+)
+def test_a_mark_becomes_the_column_of_its_token(make, options):
+    tok = make()
+    # The added token takes `alt` off the way for one token a base.
+    added = b"[MASK]" if tok.mask_token else b"TT"
+    columns = {"ref": [text * 2 for text in TEXTS[:4]], "alt": [added + text for text in TEXTS[:4]]}
+    marks = [6, 9, 14, 26]
+    (batch,) = Loader(Marked(*columns.values(), marks), tok, batch_size=4, **options)
+    for name, texts in columns.items():
+        assert batch[f"{name}_index"].dtype is torch.int64
+        expected = tok(texts, return_offsets_mapping=True, **options)
+        for row, mark in enumerate(marks):
+            first = int(expected.cu_seq_lens_q[row]) if "packed" in options else 0
+            at = 0 if "packed" in options else row
+            offsets = expected.offset_mapping[at][first:].tolist()
+            column = first + [begin <= mark < end for begin, end in offsets].index(True)
+            assert batch[f"{name}_index"][row] == column
+            assert torch.equal(batch[name].input_ids[at], expected.input_ids[at])
+
+
+def test_marks_pass_through_wrappers_and_are_never_lost_in_silence(dna):
+    marked = Marked(TEXTS[:4], TEXTS[1:5], [0, 4, 9, 11])
+    wrapped = Computed(lambda at: marked[at] | {"weight": 1.0}, 4)
+    for dataset in (wrapped, Subset(ConcatDataset([marked, marked]), [4, 1, 6, 3]), iter(marked)):
+        (batch,) = Loader(dataset, dna, batch_size=4)
+        assert batch["ref_index"].tolist() == batch["alt_index"].tolist() == [1, 5, 10, 12]
+    (batch,) = Loader(marked, dna, sequence="alt", batch_size=4)
+    assert batch.alt_index.tolist() == [1, 5, 10, 12] and batch.ref == TEXTS[:4] and "ref_index" not in batch
+    for tok in (dna, merging()):
+        with pytest.raises(ValueError, match=r"no token holds position .* Raise max_length"):
+            list(Loader(marked, tok, batch_size=4, max_length=4))
