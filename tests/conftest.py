@@ -3,8 +3,9 @@ import os
 import pytest
 import torch
 from data.genomes import fasta
+from gpu.pretend.verdict import take_faults
 from hypothesis import HealthCheck, settings
-from support.kit import ROUTES
+from support.kit import IS_PRETEND, PRETEND_DRIVER, ROUTES
 
 # Triton reads this when a kernel is defined. With a GPU, the same tests run on it.
 if not torch.cuda.is_available():
@@ -21,6 +22,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "triton" in item.nodeid:
             item.add_marker(pytest.mark.triton)
+
+
+@pytest.fixture(autouse=IS_PRETEND)
+def _no_faults_on_the_pretend_gpu():
+    yield
+    assert not take_faults(PRETEND_DRIVER)
 
 
 @pytest.fixture

@@ -1,18 +1,14 @@
 """The faults of a kernel that right answers under the interpreter would hide."""
 
-import os
 import random
-import subprocess
-import sys
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from support import specimens
 from support.cases import assert_same, awkward_text, compare, fixed
-from support.kit import DEVICE, NATIVE, Route
+from support.kit import DEVICE, NATIVE, Route, run_python
 from torch.utils._pytree import tree_leaves
 from triton.runtime.interpreter import interpreter_builder
 
@@ -23,7 +19,6 @@ from gputok.kernels.triton.models import bpe
 from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
-ROOT = Path(__file__).parents[2]
 TRITON = Route("triton")
 
 
@@ -39,10 +34,10 @@ def unforgiving_interpreter(monkeypatch):
         return
     builder, call, extents = interpreter_builder, launch.Kernel.__call__, []
 
-    def noting_tensors(kernel, items, *positional, **arguments):
-        tensors = filter(torch.is_tensor, tree_leaves((positional, arguments)))
+    def noting_tensors(kernel, items, **arguments):
+        tensors = filter(torch.is_tensor, tree_leaves(arguments))
         extents[:] = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
-        call(kernel, items, *positional, **arguments)
+        call(kernel, items, **arguments)
 
     def checked(access, mask_position):
         def check_then_access(pointers, *rest, **options):
@@ -104,16 +99,6 @@ def test_merges_that_spread_over_more_tiles_than_there_are_rounds(monkeypatch, u
     assert TRITON.ids(TRITON.load(document), texts) == NATIVE.ids(NATIVE.load(document), texts)
 
 
-def test_spans_past_32_bit_offsets():
-    # The pages are never touched, so they take no memory.
-    genome = torch.empty(2**32 + 64, dtype=torch.uint8, device=DEVICE)
-    genome[-8:] = torch.tensor(list(b"ACGT\nAGG"))
-    lengths, starts = torch.tensor([[4, 8], [2**32 + 56] * 2])
-    for name in ("dna", "esm2"):
-        got = TRITON.load(name).encode_bytes(genome, lengths, starts, **fixed(12))
-        assert_same(got, NATIVE.load(name)(["ACGT", "ACGT\nAGG"], **fixed(12)), name)
-
-
 def test_one_span_of_a_genome_takes_scratch_for_itself_alone(monkeypatch):
     genome = torch.zeros(2**27, dtype=torch.uint8, device=DEVICE)
     # All that the host knows of lengths that lie on a GPU.
@@ -122,20 +107,7 @@ def test_one_span_of_a_genome_takes_scratch_for_itself_alone(monkeypatch):
     assert TRITON.load("esm2")._encoder.backends.on(genome.device).tokenize(spans, 0, False) == 50
 
 
-def run_python(*arguments):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    return subprocess.run(
-        [sys.executable, *arguments], env=environment, cwd=ROOT, capture_output=True, text=True
-    )
-
-
 @pytest.mark.parametrize("arguments", ["sm_90 --all", "sm_80 sm_100 gfx942"])
 def test_kernels_compile_once_for_real_targets(arguments):
     result = run_python("tests/compile_kernels.py", *arguments.split())
     assert result.returncode == 0, result.stderr
-
-
-def test_the_gpu_check_rehearses():
-    result = run_python("-m", "benchmarks.gpu_check", "--rehearse")
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "| One call on 8 x 128 bytes |" in result.stdout

@@ -2,16 +2,24 @@
 
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 import tokenizers
 import torch
+from gpu.pretend.install import install
 
 import gputok
 from gputok.kernels.native import _native
 from support import specimens
 
+ROOT = Path(__file__).parents[2]
+# Any test can run on a pretend GPU, with compiled kernels. The tests in tests/gpu need one, or a real one.
+IS_PRETEND = os.environ.get("GPUTOK_TEST_PRETEND_GPU") == "1"
+PRETEND_DRIVER = install() if IS_PRETEND else None
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Multiplies the number of random cases, for a longer search.
 EFFORT = float(os.environ.get("GPUTOK_TEST_EFFORT", 1))
@@ -95,3 +103,12 @@ def reference_batch(core, texts, pairs, options, pad_id):
         "special_tokens_mask": [row.special_tokens_mask for row in rows],
         "offset_mapping": [list(map(list, row.offsets)) for row in rows],
     }
+
+
+def run_python(*arguments, **variables):
+    """A new process in the project's root, with tests/ on its path and these environment variables added."""
+    path = os.pathsep.join([*filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT / "tests")])
+    environment = os.environ | {"PYTHONPATH": path} | variables
+    return subprocess.run(
+        [sys.executable, *arguments], env=environment, cwd=ROOT, capture_output=True, text=True
+    )

@@ -9,5 +9,5 @@ during graph capture, and use after a fork. What CUDA lets pass, and gets wrong 
 in `streams.faults`: use across streams without an event, a free without `record_stream`, pinned memory that
 changes under a copy, a "non-blocking" copy from pageable memory, and a graph that outlives its inputs.
 
-It says nothing about speed, and `torch.compile` does not compile on it.
+It says nothing about speed, and `torch.compile` only imitates a trace on it.
 """

@@ -35,7 +35,7 @@ def capture(graph):
             yield
         finally:
             host.graph = None
-    streams.synchronize()
+            streams.synchronize()
 
 
 def is_capturing():

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from gpu.pretend import graphs, memory, streams
+from gpu.pretend.compiling import compile_function
 from gpu.pretend.tensors import Generator, aten, run
 
 # The operations that make a tensor from nothing, so that no pretend tensor is there to catch them.
@@ -34,21 +35,24 @@ _LIBRARY = torch.library.Library("aten", "IMPL")
 @cache
 def install():
     """Call it before anything imports Triton or uses a real GPU. Returns the Triton driver."""
-    os.environ.pop("TRITON_INTERPRET", None)
-    _replace_device_guard()
-    _replace_runtime()
-    _catch_new_tensors()
-    _catch_pinning()
-    torch.Generator = Generator
-    # Its tracer cannot see into a pretend tensor.
-    torch.compile = lambda function=None, **options: function or (lambda function: function)
-
+    install_without_triton()
     import triton
 
     from gpu.pretend.driver import PretendDriver
 
     triton.runtime.driver.set_active(driver := PretendDriver())
     return driver
+
+
+def install_without_triton():
+    os.environ.pop("TRITON_INTERPRET", None)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    _replace_device_guard()
+    _replace_runtime()
+    _catch_new_tensors()
+    _catch_pinning()
+    torch.Generator = Generator
+    torch.compile, torch.compiler.reset = compile_function, lambda: None
 
 
 def _replace_device_guard():

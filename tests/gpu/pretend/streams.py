@@ -17,7 +17,11 @@ import torch
 DEVICE_COUNT = 2
 # Mistakes that CUDA would not report. A test fails if it leaves any.
 faults = []
-_INTERNAL_FOLDERS = (str(Path(__file__).parent), torch.__path__[0])
+_INTERNAL_PATHS = (
+    str(Path(__file__).parent),
+    str(Path(__file__).parents[1] / "drivers.py"),
+    torch.__path__[0],
+)
 
 
 class Host:
@@ -26,6 +30,7 @@ class Host:
         # (work, a function to call once the host knows that it is done)
         self.callbacks = []
         self.sync_debug_mode = "default"
+        self.captures_operators = False
         # The graph that is being captured, and the process that first used a device.
         self.graph = self.process = None
 
@@ -39,9 +44,9 @@ host, _thread = Host(), PerThread()
 
 
 def caller():
-    """The innermost line outside torch and this folder."""
+    """The innermost line outside torch and the pretend GPU."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_INTERNAL_FOLDERS):
+    while frame.f_back and frame.f_code.co_filename.startswith(_INTERNAL_PATHS):
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 

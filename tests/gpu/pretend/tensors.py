@@ -4,6 +4,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from gpu.pretend import graphs, memory, streams
+from gpu.pretend.compiling import run_custom_operator
 
 aten = torch.ops.aten
 ALLOCATING = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten.new_empty_strided}
@@ -70,8 +71,7 @@ def _on_devices(tree):
 
 def run(operation, /, *arguments, **options):
     if operation.namespace != "aten":
-        # A custom operator's Python body.
-        return torch._library.custom_ops.OPDEFS[operation.name()]._init_fn(*arguments, **options)
+        return run_custom_operator(operation, arguments, options)
     # In inference mode, even `to` and `reshape` arrive whole.
     if (result := operation.decompose(*arguments, **options)) is not NotImplemented:
         return result

@@ -65,10 +65,6 @@ static int shuffle_source(i64 mode, int lane, int operand, int limits) {
 static float as_float(u64 bits) { return (union { u32 bits; float value; }){.bits = bits}.value; }
 static u64 as_bits(float value) { return (union { float value; u32 bits; }){.value = value}.bits; }
 
-static float rounded(i64 mode, float value) {
-    return mode == RZI ? truncf(value) : mode == RMI ? floorf(value) : mode == RPI ? ceilf(value) : rintf(value);
-}
-
 static int compare_floats(i64 mode, float a, float b) {
     if (isunordered(a, b)) return mode == NAN_ || (mode >= EQU && mode <= GEU);
     switch (mode) {
@@ -94,15 +90,14 @@ static u64 compute_float(const Op *op, float a, float b, float c) {
     case MAX: return as_bits(fmaxf(a, b));
     case NEG: return as_bits(-a);
     case ABS: return as_bits(fabsf(a));
-    case CVT: return as_bits(rounded(op->mode, a));
     default: return compare_floats(op->mode, a, b); /* SETP */
     }
 }
 
-/* Saturates, and makes 0 of a NaN. */
+/* Rounds towards zero, saturates, and makes 0 of a NaN. */
 static u64 float_to_integer(const Op *op, float value) {
     u64 largest = low_bits(op->to_bits - op->to_sign), smallest = op->to_sign ? ~largest : 0;
-    double whole = rounded(op->mode, value);
+    double whole = truncf(value);
     if (isnan(whole)) return 0;
     if (whole >= (double)largest) return largest;
     if (whole <= (double)(i64)smallest) return smallest;

@@ -90,10 +90,15 @@ class Instruction:
         return "barrier"
 
     def _float(self):
-        if self.qualifiers:
+        if self.name == "cvt" and self.types[-1] != "f32":
+            return "to_float"
+        if self.name == "cvt" and self.types[0] != "f32":
+            self.qualifiers.remove("rzi")
+            return "from_float"
+        if self.name == "cvt":
+            raise KeyError("rounding to a whole float")
+        if self.name == "setp":
             self.op.mode = MODE[self.qualifiers.pop()]
-        if self.types[0] != self.types[-1]:
-            return "to_float" if self.types[0] == "f32" else "from_float"
         self.op.inner = CODE["mad" if self.name == "fma" else self.name]
         return "float"
 

@@ -32,7 +32,6 @@ enum Mode {
     UP, DOWN, BFLY, IDX,                                             /* shuffles */
     ALL, ANY, BALLOT,                                                /* votes */
     L, R, WRAP, CLAMP, SHIFTAMT,                                     /* shf and bfind */
-    RZI, RNI, RMI, RPI,                                              /* rounding to a whole number */
     GLOBAL, SHARED
 };
 enum Fault {

@@ -1,0 +1,85 @@
+"""The loader on a GPU: its side stream, pinned copies, workers and resident genomes."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from support.cases import fixed
+
+from gpu import loader_checks as checks
+from gpu.loader_checks import assert_same_batches
+from gputok import Tokenizer
+from gputok.data import CausalLM, Loader, MaskedLM, Windows
+
+TOK = Tokenizer.from_pretrained("dna")
+ROWS, LENGTH = 4, 126
+
+
+@pytest.fixture(scope="module")
+def path():
+    with checks.generated_genome(ROWS * LENGTH * 10) as path:
+        yield path
+
+
+@pytest.mark.parametrize(
+    ("check", "settings"),
+    checks.CHECKS,
+    ids=[check.__name__ + "_augmented" * bool(settings) for check, settings in checks.CHECKS],
+)
+def test_windows(path, check, settings):
+    check(Windows(path, LENGTH, **settings), TOK, ROWS)
+
+
+@pytest.mark.parametrize("resident", [False, True])
+@pytest.mark.parametrize(("current", "asked"), [(0, "cuda:1"), (1, "cuda")])
+def test_the_second_gpu(two_gpus, path, resident, current, asked):
+    windows, options = Windows(path, LENGTH), {"batch_size": 16, "objective": CausalLM()}
+    with torch.cuda.device(current):
+        batches = list(Loader(windows, TOK, device=asked, resident=resident, **options))
+        assert torch.cuda.current_device() == current
+    assert {value.device for batch in batches for value in batch.values()} == {torch.device("cuda:1")}
+    assert_same_batches(batches, list(Loader(windows, TOK, **options)), asked)
+
+
+def test_a_loop_that_stops_early_frees_nothing_that_is_in_use(path):
+    windows = Windows(path, LENGTH)
+    loader = Loader(windows, TOK, batch_size=ROWS, resident=True, device="cuda", **fixed(LENGTH + 2))
+    first = next(iter(loader))
+    del loader
+    assert_same_batches([first], [next(iter(Loader(windows, TOK, batch_size=ROWS)))], "the first batch")
+
+
+@pytest.mark.parametrize("resident", [False, True])
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))], ids=["deepcopy", "pickle"]
+)
+def test_copies_give_the_same_batches(path, duplicate, resident):
+    options = {"batch_size": 16, "objective": MaskedLM(), "shuffle": True, "resident": resident}
+    loader = Loader(Windows(path, LENGTH), TOK, device="cuda", **options)
+    unused, expected = duplicate(loader), list(loader)
+    assert_same_batches(unused, expected, "a copy made before the first batch")
+    assert_same_batches(duplicate(loader), list(loader), "a copy made after an epoch")
+
+
+class FailingAtTheThird:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        if index == 2:
+            raise OSError("the third sample cannot be read")
+        return "ACGT"
+
+
+@pytest.mark.parametrize(
+    ("dataset", "message"),
+    [(FailingAtTheThird(), "third sample"), (["ACGT", "ACGT", "AC?T", "ACGT"], r"\?")],
+    ids=["reading", "encoding"],
+)
+def test_good_batches_come_before_an_error(dataset, message):
+    strict = Tokenizer.from_pretrained("dna", strict=True)
+    batches = iter(Loader(dataset, strict, batch_size=1, device="cuda"))
+    assert_same_batches([next(batches), next(batches)], [TOK(["ACGT"])] * 2, "before the error")
+    with pytest.raises((OSError, ValueError), match=message):
+        next(batches)

@@ -1,0 +1,81 @@
+"""Waits, side streams, pinned memory and CUDA graphs."""
+
+import gc
+
+import pytest
+import torch
+from support import specimens
+from support.cases import assert_same, fixed
+
+from gpu import encoding_checks as checks
+from gputok import Tokenizer, to_bytes
+from gputok.tokenizer import compiled_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
+NATIVE = specimens.every_kind("native")
+# Tokenizers that need the host for some texts.
+WAITING = {
+    "strict": lambda: Tokenizer.from_pretrained("dna", strict=True),
+    "host rules": lambda: Tokenizer(compiled_of(NATIVE["host rules"]).source, "auto"),
+}
+
+
+@pytest.fixture(params=["dna on triton", "dna on torch", "6-mers on triton", "bpe on triton"])
+def pair(request):
+    """A tokenizer for the GPU, and its twin for the CPU."""
+    name, backend = request.param.split(" on ")
+    return Tokenizer(compiled_of(NATIVE[name]).source, backend), NATIVE[name]
+
+
+@pytest.mark.parametrize("width", [100, 2100])
+def test_no_call_waits_more_than_the_manual_says(pair, width):
+    checks.check_waits(pair[0], checks.awkward_texts(pair[1], 2, width, seed=0))
+
+
+@pytest.mark.parametrize("width", [100, 2100])
+def test_a_graph_replays_on_new_texts(pair, width):
+    checks.check_graph(*pair, 2, width)
+
+
+def test_a_busy_side_stream(pair):
+    checks.check_busy_side_stream(*pair, 50)
+
+
+def on_gpu(texts):
+    return [tensor.cuda() for tensor in to_bytes(texts)]
+
+
+def captured(tok, data, lengths, **options):
+    tok.encode_bytes(data, lengths, **options)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, tok.encode_bytes(data, lengths, **options)
+
+
+def test_a_graph_outlives_its_tokenizer():
+    data, lengths = on_gpu(["ACGT", "AC"])
+    graph, batch = captured(Tokenizer.from_alphabet("TGCAN"), data, lengths, **fixed(8))
+    gc.collect()
+    data.copy_(to_bytes(["TTGN", "GG"])[0])
+    graph.replay()
+    assert_same(batch, Tokenizer.from_alphabet("TGCAN")(["TTGN", "GG"], **fixed(8)), "a replay")
+
+
+@pytest.mark.parametrize(("kind", "options"), [*((kind, fixed(8)) for kind in WAITING), ("plain", {})])
+def test_a_call_that_must_wait_refuses_capture(kind, options):
+    tok = WAITING[kind]() if kind in WAITING else Tokenizer.from_pretrained("dna")
+    with pytest.raises(RuntimeError, match="has to wait for the GPU"):
+        captured(tok, *on_gpu(["ACGT"]), **options)
+
+
+def test_text_on_the_host_refuses_capture():
+    tok = Tokenizer.from_pretrained("dna")
+    tok(["ACGT"], device="cuda", **fixed(8))
+    with pytest.raises(RuntimeError, match="host"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        tok(["ACGT"], device="cuda", **fixed(8))
+
+
+@pytest.mark.parametrize("kind", ["plain", *WAITING])
+def test_reduce_overhead_captures_only_calls_that_never_wait(kind):
+    tok = WAITING[kind]() if kind in WAITING else Tokenizer.from_pretrained("dna")
+    checks.check_compiled(tok, Tokenizer(compiled_of(tok).source, "native"))
