@@ -23,7 +23,7 @@ benchmark: $(VENV)/.has-benchmark
 
 # Installs nothing, so it works on a node with no network: it uses the torch and Triton that PYTHON has.
 gpu-check:
-	$(PYTHON) setup.py -q build_ext --inplace
+	$(PYTHON) -m benchmarks.gpu_check.build
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 $(BIN)/pip:

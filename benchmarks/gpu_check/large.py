@@ -21,7 +21,7 @@ def _require_repeats(values: Tensor, period: Tensor, case: str) -> None:
 
 
 def run(setting: Setting) -> None:
-    device = setting.device
+    device = "cuda"
     if not setting.is_rehearsal and torch.cuda.mem_get_info()[0] < NEEDED_GIB * 2**30:
         print(f"skipped: it needs {NEEDED_GIB} GiB of free device memory")
         return

@@ -14,7 +14,9 @@ from gputok.tokenizer import compiled_of
 
 def run(setting: Setting) -> None:
     warnings.simplefilter("ignore")
-    for number, native in enumerate(every_kind("native").values()):
+    for number, native in enumerate(
+        list(every_kind("native").values())[: 1 if setting.is_rehearsal else None]
+    ):
         tok = Tokenizer(compiled_of(native).source, "triton")
         for seed, (rows, width) in enumerate(((3, 7), (3, 4099)), number * 2):
-            compare(tok, native, rows, width, setting.device, seed)
+            compare(tok, native, rows, width, "cuda", seed)

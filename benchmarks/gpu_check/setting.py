@@ -11,11 +11,8 @@ SHARES = min(os.cpu_count() or 1, 7)
 
 
 class Setting(NamedTuple):
+    # A rehearsal runs small cases on the pretend GPU of tests/gpu.
     is_rehearsal: bool
     share: int = 0
     fasta: Path | None = None
     bpe: str | None = None
-
-    @property
-    def device(self) -> str:
-        return "cpu" if self.is_rehearsal else "cuda"

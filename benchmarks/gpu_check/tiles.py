@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from benchmarks.gpu_check.clock import rows_of, seconds, timed_tokenizers
+from benchmarks.gpu_check.clock import rows_of, seconds, timed_tokenizer
 from benchmarks.gpu_check.setting import Setting
 from gputok.kernels.triton import chain, place, scan
 from gputok.kernels.triton.launch import Tile
@@ -12,7 +12,7 @@ from gputok.kernels.triton.models import bpe, greedy
 
 SWEEPS = (
     ("characters", place.place, ((512, 4), (512, 2), (1024, 8), (2048, 4), (2048, 8), (4096, 8))),
-    ("characters", scan.scan, ((2, 1), (8, 1), (8, 4))),
+    ("characters", scan.count_symbols, ((2, 1), (8, 1), (8, 4))),
     ("6-mers", greedy.match_longest_kernel, ((128, 1), (256, 4), (512, 4))),
     ("6-mers", chain.write_tokens_kernel, ((32, 1), (128, 4))),
     ("BPE", bpe.settle_tiles_kernel, ((32, 1), (128, 1), (128, 4))),
@@ -20,7 +20,7 @@ SWEEPS = (
 
 
 def run(setting: Setting) -> None:
-    tokenizers, data = timed_tokenizers(setting), rows_of(setting, 8192)
+    data = rows_of(setting, 8192)
     print("ms a call, by tile size/warps; the first is the one in use")
     for kind, kernel, others in SWEEPS:
         chosen, cells = kernel.tile, []
@@ -28,7 +28,7 @@ def run(setting: Setting) -> None:
             chosen,
             *(Tile(*other, chosen.registers) for other in others[: 1 if setting.is_rehearsal else None]),
         ):
-            taken = seconds(partial(tokenizers[kind].encode_bytes, *data), setting, calls=3)
+            taken = seconds(partial(timed_tokenizer(kind, setting).encode_bytes, *data), setting, calls=3)
             cells.append(f"{kernel.tile.size}/{kernel.tile.warps} {taken * 1e3:.3f}")
         kernel.tile = chosen
         print(f"{kind}, {kernel.jitted.__name__}: {', '.join(cells)}")
