@@ -8,6 +8,7 @@ from typing import Any
 
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.classes.choosing import CLASS_BY_NAME
+from gputok.loading.classes.fair_esm import is_alphabet, load_fair_esm
 from gputok.loading.classes.overrides import FAST_METHODS, fast_base, require_not_overridden
 from gputok.loading.documents.building import Json, added_tokens, vocabulary
 from gputok.loading.documents.checking import checked_document
@@ -29,6 +30,8 @@ def load_live(tokenizer: Any) -> Source:
     """A copy of the tokenizer as it is now. Later changes to the object do not reach it."""
     bases = [base.__name__ for base in type(tokenizer).__mro__]
     if "PreTrainedTokenizerBase" not in bases:
+        if is_alphabet(tokenizer):
+            return load_fair_esm(tokenizer)
         if not hasattr(tokenizer, "to_str"):
             raise TypeError(
                 f"from_hf takes a `tokenizers` or `transformers` tokenizer, not {type(tokenizer).__name__}. "
@@ -44,14 +47,20 @@ def load_live(tokenizer: Any) -> Source:
         # These two blocks only hold the options of the latest call.
         document = serialized(tokenizer.backend_tokenizer) | {"padding": None, "truncation": None}
         return with_live_options(with_live_roles(Source(name, document), tokenizer), tokenizer)
-    readers = {name: known.from_object for name, known in CLASS_BY_NAME.items() if known.from_object}
-    read = next((readers[base] for base in bases if base in readers), None)
-    if read is None:
-        raise UnsupportedTokenizerError(
-            f"{type(tokenizer).__name__} is written in Python, and of such classes from_hf knows only "
-            f"{', '.join(readers)}"
-        )
-    return with_live_options(read(name, tokenizer), tokenizer)
+    return with_live_options(_python_class(name, tokenizer, bases), tokenizer)
+
+
+def _python_class(name: str, tokenizer: Any, bases: list[str]) -> Source:
+    for base in bases:
+        known = CLASS_BY_NAME.get(base)
+        # Only transformers' own code is at hand to tell what a derived class has changed.
+        if known and known.from_object and (base == bases[0] or not known.is_model_code):
+            return known.from_object(name, tokenizer)
+    readable = [class_name for class_name, known in CLASS_BY_NAME.items() if known.from_object]
+    raise UnsupportedTokenizerError(
+        f"{bases[0]} is written in Python, and of such classes from_hf knows only {', '.join(readable)}. "
+        "Load its fast twin if it has one, or describe its rule with Tokenizer.from_vocab"
+    )
 
 
 def with_live_options(source: Source, tokenizer: Any) -> Source:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import difflib
 import operator
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, SupportsIndex, TypedDict, Unpack
 
-from gputok.loading.documents.building import Json, added_tokens, vocabulary
+from gputok.loading.documents.building import Json, added_tokens, unknown_token, vocabulary
 from gputok.loading.documents.rewriting import with_split, with_substitution
 from gputok.loading.source import ROLES, Side, Source
 
@@ -49,14 +49,11 @@ _OTHER_NAMES = {
     "eos_token": ("</s>", "<|endoftext|>"),
     "pad_token": ("<|padding|>",),
 }
+_USE_AUTO = "gputok.AutoTokenizer.from_pretrained takes it."
 # What to do about the arguments that calls of transformers' `from_pretrained` often have.
 _INSTEAD = {
-    "trust_remote_code": "Leave it out: gputok never runs a repository's code.",
-    "use_fast": "Leave it out.",
-    "cache_dir": "Set HF_HUB_CACHE in the environment instead.",
-    "local_files_only": "Set HF_HUB_OFFLINE=1 in the environment instead.",
-    "token": "Run `hf auth login`, or set HF_TOKEN in the environment.",
-    "do_lower_case": "Leave it out if the tokenizer's config agrees; else pass the loaded object to from_hf.",
+    "trust_remote_code": f"Leave it out: gputok never runs a repository's code. {_USE_AUTO}",
+    **dict.fromkeys(("use_fast", "cache_dir", "local_files_only", "token", "do_lower_case"), _USE_AUTO),
 }
 
 
@@ -97,6 +94,14 @@ def checked_side(name: str, value: object) -> Side:
     return "left" if value == "left" else "right"
 
 
+def checked_token(name: str, value: object) -> str:
+    # A `tokenizers.AddedToken` stands for its text.
+    token = getattr(value, "content", value)
+    if not isinstance(token, str):
+        raise TypeError(f"{name} must be a token as a string, not {token!r}")
+    return token
+
+
 def checked_count(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, SupportsIndex):
         raise TypeError(f"{name} must be an integer, not {value!r}")
@@ -118,10 +123,7 @@ def _roles(source: Source, given: Mapping[str, Any]) -> dict[str, str]:
     for role in ROLES:
         if role not in given:
             continue
-        # A `tokenizers.AddedToken` stands for its text.
-        token = getattr(given[role], "content", given[role])
-        if not isinstance(token, str):
-            raise TypeError(f"{role} must be a token as a string, not {token!r}")
+        token = checked_token(role, given[role])
         if token not in vocab:
             added = [entry["content"] for entry in added_tokens(source.document)][:10]
             advice = f"Its added tokens include {added}" if added else "Name one that get_vocab() lists"
@@ -130,16 +132,22 @@ def _roles(source: Source, given: Mapping[str, Any]) -> dict[str, str]:
     return {role: roles[role] for role in ROLES if role in roles}
 
 
-def _default_roles(document: Json, vocab: dict[str, int]) -> dict[str, str]:
-    added = {token["content"].lower(): token["content"] for token in reversed(added_tokens(document))}
+def conventional_roles(tokens: Sequence[str]) -> dict[str, str]:
+    """The roles that go to tokens with a name such as [PAD] or <pad>."""
+    added = {token.lower(): token for token in reversed(tokens)}
     roles = {}
     for role in ROLES:
         word = role.removesuffix("_token")
         names = (f"[{word}]", f"<{word}>", f"<|{word}|>", *_OTHER_NAMES.get(role, ()))
         if found := [added[name] for name in names if name in added]:
             roles[role] = found[0]
+    return roles
+
+
+def _default_roles(document: Json, vocab: dict[str, int]) -> dict[str, str]:
+    roles = conventional_roles([token["content"] for token in added_tokens(document)])
     padding = document.get("padding") or {}
-    stated = {"unk_token": document["model"].get("unk_token"), "pad_token": padding.get("pad_token")}
+    stated = {"unk_token": unknown_token(document), "pad_token": padding.get("pad_token")}
     if padding and str(stated["pad_token"]) not in vocab:
         # `enable_padding(pad_id=1)` leaves the token at its default, "[PAD]", whatever the vocabulary holds.
         stated["pad_token"] = next((t for t, index in vocab.items() if index == padding.get("pad_id")), None)

@@ -43,3 +43,10 @@ class Source:
     declared_special: tuple[str, ...] = ()
     # Set for as long as `EsmTokenizer` would give the same ids.
     esm_files: EsmFiles | None = None
+    # What a class written in Python reports as `vocab_size`, which leaves out the tokens added to it.
+    size_without_added: int | None = None
+
+    @property
+    def is_python_class(self) -> bool:
+        """Whether it stands in for a transformers class that is written in Python."""
+        return self.ties_favor_first

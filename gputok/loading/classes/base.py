@@ -23,13 +23,21 @@ class TokenizerClass:
     # Whether the class is a model's own code. Such names are not unique, so its readers check what they get.
     is_model_code: bool = False
 
+    @property
+    def is_in_transformers_on_tokenizers(self) -> bool:
+        return self.from_object is None and not self.is_model_code
+
 
 def unknown_class(folder: Folder, what: str) -> UnsupportedTokenizerError:
     if folder.document is None:
-        advice = "docs/loading.md lists the classes that gputok reproduces"
+        advice = (
+            "If it equals a class that gputok knows, name that in tokenizer_class=. "
+            "Else describe its rule with Tokenizer.from_vocab"
+        )
     else:
         advice = (
             "If that class runs on `tokenizers`, load it with transformers and pass it to from_hf. "
-            f"To use the file as it stands, pass {folder.path / 'tokenizer.json'} to from_file"
+            f"To use the file as it stands, pass {folder.path / 'tokenizer.json'} to from_file, or add "
+            'tokenizer_class="PreTrainedTokenizerFast"'
         )
     return UnsupportedTokenizerError(f"{folder.name} uses {what}. {advice}")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from gputok.loading.classes.base import TokenizerClass
 from gputok.loading.classes.fast import fast_source, with_declared_tokens
 from gputok.loading.documents.building import (
+    model_vocabulary,
     new_document,
     numbered,
     template,
@@ -15,7 +16,7 @@ from gputok.loading.documents.building import (
     word_piece_model,
 )
 from gputok.loading.files.folder import Folder
-from gputok.loading.files.reading import read_lines
+from gputok.loading.files.reading import read_lines, read_text
 from gputok.loading.source import Source
 
 # `str.rstrip` would also take U+001C to U+001F, which the reader of `tokenizers` keeps.
@@ -30,7 +31,7 @@ def bert_tokenizer(folder: Folder) -> Source:
     if folder.document is None:
         vocab = numbered(line.rstrip(_WHITESPACE) for line in read_lines(folder.file("vocab.txt")))
     else:
-        vocab = folder.document["model"]["vocab"]
+        vocab = model_vocabulary(folder.document)
     accents_stated = config.options.get("strip_accents") is not None
     normalizer = {
         "type": "BertNormalizer",
@@ -49,6 +50,16 @@ def bert_tokenizer(folder: Folder) -> Source:
     ends = template(vocabulary(document), [config.required("cls_token")], [config.required("sep_token")])
     source = fast_source(folder, document | {"post_processor": ends}, config)
     return replace(source, model_input_names=("input_ids", "token_type_ids", "attention_mask"))
+
+
+def lost_to_lower_case(folder: Folder) -> str | None:
+    """An entry of the vocab.txt that no text could reach, if the class lowered the case by default."""
+    if "do_lower_case" in folder.config.options:
+        return None
+    whole = {*folder.config.special_contents, *(token["content"] for token in folder.config.added.values())}
+    entries = (entry for entry in read_text(folder.file("vocab.txt")).split() if entry not in whole)
+    # Names in brackets, such as [CLS] or [UNUSED1], are not meant to be reached by splitting.
+    return next((entry for entry in entries if entry != entry.lower() and entry[0] not in "[<"), None)
 
 
 def distilbert_tokenizer(folder: Folder) -> Source:

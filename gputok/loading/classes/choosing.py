@@ -5,11 +5,11 @@ from __future__ import annotations
 import warnings
 from importlib import import_module
 from importlib.util import find_spec
+from typing import NamedTuple
 
 from gputok.errors import UnsupportedTokenizerError
-from gputok.loading.classes import bert, esm, evo, fast, glm2, gpt2, hyenadna
+from gputok.loading.classes import bert, esm, evo, fast, generator, glm2, gpt2, hyenadna, multimolecule, t5
 from gputok.loading.classes.base import TokenizerClass, unknown_class
-from gputok.loading.files.config import CONFIG_FILE
 from gputok.loading.files.folder import Folder
 from gputok.loading.files.reading import read_text
 
@@ -19,49 +19,72 @@ CLASSES = (
     bert.DISTILBERT,
     gpt2.GPT2,
     gpt2.ROBERTA,
+    t5.T5,
+    t5.ALBERT,
+    t5.XLNET,
     esm.ESM,
     esm.ESMC,
     hyenadna.HYENADNA,
     hyenadna.CADUCEUS,
     evo.EVO,
     glm2.GLM2,
+    generator.GENERATOR,
+    *multimolecule.CLASSES,
 )
 CLASS_BY_NAME = {name: known for known in CLASSES for name in known.names}
 CLASS_BY_MODEL_TYPE = {kind: known for known in CLASSES for kind in known.model_types}
 _PLAIN = fast.PLAIN.names[0]
+_SAY_WHICH = (
+    'name its class, as in tokenizer_class="EsmTokenizer", or describe its rule with Tokenizer.from_vocab'
+)
+
+
+class ClassName(NamedTuple):
+    name: str
+    # The model type, if that chose the class.
+    model_type: str | None = None
+
+
+def class_named(name: object) -> TokenizerClass:
+    """The class that a caller asks for with `tokenizer_class=`."""
+    if not isinstance(name, str):
+        raise TypeError(f"tokenizer_class must be a name such as 'EsmTokenizer', not {name!r}")
+    if name.removesuffix("Fast") not in CLASS_BY_NAME:
+        names = ", ".join(["PreTrainedTokenizerFast", *list(CLASS_BY_NAME)[len(fast.PLAIN.names) :]])
+        raise UnsupportedTokenizerError(
+            f"tokenizer_class={name!r} is none of {names}. Tokenizer.from_vocab takes other rules"
+        )
+    return CLASS_BY_NAME[name.removesuffix("Fast")]
 
 
 def class_of(folder: Folder) -> TokenizerClass:
-    if own_code := class_in_own_code(folder):
+    if own_code := folder.class_in_own_code:
         known = CLASS_BY_NAME.get(own_code)
         if known is None or not known.is_model_code:
             raise unknown_class(folder, f"the class {own_code} from its own code, which gputok never runs")
         return known
+    chosen = class_name_of(folder)
+    if chosen is None:
+        return _class_of_bare_vocabulary(folder)
+    if chosen.name not in CLASS_BY_NAME:
+        reason = f" of the model type {chosen.model_type!r}" if chosen.model_type else ""
+        raise unknown_class(folder, f"the tokenizer class {chosen.name}{reason}, which gputok does not know")
+    known = CLASS_BY_NAME[chosen.name]
+    if chosen.model_type and known in (bert.BERT, bert.DISTILBERT) and folder.document is None:
+        _require_case_kept(folder, f"{folder.name} names no tokenizer class")
+    return known
+
+
+def class_name_of(folder: Folder) -> ClassName | None:
+    """None if the files do not tell. It does not look at the folder's own code."""
     declared = folder.config.options.get("tokenizer_class") or folder.model_config.get("tokenizer_class")
     declared = str(declared).removesuffix("Fast") if declared else None
     registered, overrules = _class_of_model_type(folder, declared)
     if registered and (overrules or not declared):
-        kind = folder.model_config["model_type"]
-        return _known(folder, registered, f"{registered}, the tokenizer class of the model type {kind!r}")
+        return ClassName(registered, folder.model_config["model_type"])
     if declared:
-        return _known(folder, declared, f"the tokenizer class {declared}")
-    return fast.PLAIN if folder.document is not None else _class_of_bare_vocabulary(folder)
-
-
-def class_in_own_code(folder: Folder) -> str | None:
-    """The name of the class that the folder brings as code, if it does."""
-    references = folder.config.options.get("auto_map")
-    if isinstance(references, dict):
-        references = references.get("AutoTokenizer")
-    # The list is the slow class and the fast one, which is preferred.
-    named = [ref for ref in (references if isinstance(references, list) else [references]) if ref]
-    return str(named[-1]).rpartition(".")[2] if named else None
-
-
-def _known(folder: Folder, name: str, description: str) -> TokenizerClass:
-    if name not in CLASS_BY_NAME:
-        raise unknown_class(folder, f"{description}, which gputok does not know")
-    return CLASS_BY_NAME[name]
+        return ClassName(declared)
+    return None if folder.document is None else ClassName(_PLAIN)
 
 
 def _class_of_model_type(folder: Folder, declared: str | None) -> tuple[str | None, bool]:
@@ -95,10 +118,20 @@ def _class_of_model_type(folder: Folder, declared: str | None) -> tuple[str | No
 
 
 def _class_of_bare_vocabulary(folder: Folder) -> TokenizerClass:
+    """A vocabulary does not say how text is split. It is taken for BERT's or T5's only if it looks so."""
+    if t5.has_pieces_of_t5(folder):
+        return t5.T5
+    unclear = f"{folder.name} has no tokenizer.json and names no tokenizer class"
     vocab_file = folder.path / "vocab.txt"
-    if vocab_file.exists() and {"[CLS]", "[UNK]"} <= set(read_text(vocab_file).split()):
-        return bert.BERT
-    raise UnsupportedTokenizerError(
-        f"{folder.name} has no tokenizer.json and names no tokenizer class: set tokenizer_class in its "
-        f"{CONFIG_FILE}, for example to EsmTokenizer or BertTokenizer"
-    )
+    if not (vocab_file.exists() and {"[CLS]", "[UNK]"} <= set(read_text(vocab_file).split())):
+        raise UnsupportedTokenizerError(f"{unclear}: {_SAY_WHICH}")
+    _require_case_kept(folder, unclear)
+    return bert.BERT
+
+
+def _require_case_kept(folder: Folder, unclear: str) -> None:
+    """A model whose vocabulary BERT's default would make useless has a tokenizer of its own."""
+    if entry := bert.lost_to_lower_case(folder):
+        raise UnsupportedTokenizerError(
+            f"{unclear}, and BertTokenizer would lower the case, so no text gives {entry!r}: {_SAY_WHICH}"
+        )

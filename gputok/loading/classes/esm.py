@@ -15,13 +15,15 @@ from gputok.loading.classes.python import (
     python_source,
     vocabulary_with_declared,
 )
-from gputok.loading.classes.trie import check_trie, check_two_passes
+from gputok.loading.classes.trie import Slip, check_two_passes, find_slips, trie_pattern
 from gputok.loading.documents.building import (
+    Json,
     added_token,
     bpe_model,
+    isolate,
     new_document,
     numbered,
-    replace_text,
+    python_whitespace_steps,
     sequence,
     special_tokens,
     template,
@@ -35,8 +37,6 @@ from gputok.loading.source import EsmFiles, Source
 
 # How the vocabularies of ESM-2, ESM C and gLM2 all start.
 ESM_START = ("<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWCXBUZO")
-# `str.split` takes these four for whitespace, and `tokenizers` does not.
-_SEPARATORS = "\x1c\x1d\x1e\x1f"
 
 
 def esm_tokenizer(name: str, entries: Sequence[str], config: Config) -> Source:
@@ -53,13 +53,17 @@ def esm_tokenizer(name: str, entries: Sequence[str], config: Config) -> Source:
     for token in special + plain:
         if token.split() != [token]:
             raise UnsupportedTokenizerError(f"EsmTokenizer is not supported with whitespace in {token!r}")
-    check_trie(special + plain, "EsmTokenizer")
     check_two_passes(special, plain, "EsmTokenizer")
+    splits: list[Json] = [{"type": "WhitespaceSplit"}]
+    if slips := find_slips(special + plain):
+        # As with <HUMAN> beside H. Longest match would differ on near misses, so the trie becomes a pattern.
+        splits.insert(0, isolate({"Regex": trie_pattern(special + plain)}))
+        _check_slips(slips, special)
     document = new_document(
         word_level_model(vocab, unk),
-        special_tokens(special) + [added_token(entry) for entry in plain],
-        normalizer=sequence("normalizer", [replace_text(separator, " ") for separator in _SEPARATORS]),
-        pre_tokenizer={"type": "WhitespaceSplit"},
+        special_tokens(special) + ([] if slips else [added_token(entry) for entry in plain]),
+        normalizer=sequence("normalizer", python_whitespace_steps()),
+        pre_tokenizer=sequence("pre_tokenizer", splits),
         post_processor=template(vocab, [cls], [eos] if eos else [], pairs=eos is not None),
     )
     declared = {
@@ -67,7 +71,22 @@ def esm_tokenizer(name: str, entries: Sequence[str], config: Config) -> Source:
         for token, index in vocab.items()
         if token in special or token not in listed
     }
-    return replace(python_source(name, document, config), esm_files=EsmFiles(tuple(entries), declared))
+    return replace(
+        python_source(name, document, config, len(entries)), esm_files=EsmFiles(tuple(entries), declared)
+    )
+
+
+def _check_slips(slips: list[Slip], special: list[str]) -> None:
+    """Special tokens are matched before the pattern, so none may be able to start inside a slip."""
+    for head, tail, _ in slips:
+        for token in special:
+            # The wrong character can be anything, and so the first of a special token.
+            follows = token[1:].startswith(tail) or tail.startswith(token[1:])
+            if follows or token[0] in head[1:] + tail:
+                raise UnsupportedTokenizerError(
+                    f"EsmTokenizer is not supported with the token {head + tail!r}, whose near misses can "
+                    f"overlap the special token {token!r}"
+                )
 
 
 def _from_folder(folder: Folder) -> Source:

@@ -8,6 +8,7 @@ from gputok.loading.documents.building import (
     Json,
     bpe_model,
     byte_level,
+    model_vocabulary,
     new_document,
     roberta_template,
     template,
@@ -51,9 +52,10 @@ def roberta_tokenizer(folder: Folder) -> Source:
 def _byte_level_bpe(folder: Folder, config: Config) -> Json:
     if folder.document is None:
         vocab = read_json(folder.file("vocab.json"))
-        merges = [line for line in read_lines(folder.file("merges.txt")) if not line.startswith("#version")]
+        lines = read_lines(folder.file("merges.txt"))
+        merges = [line for line in lines if line and not line.startswith("#version")]
     else:
-        vocab, merges = folder.document["model"]["vocab"], folder.document["model"].get("merges") or []
+        vocab, merges = model_vocabulary(folder.document), folder.document["model"].get("merges") or []
     document = new_document(
         bpe_model(vocab, None, merges),
         pre_tokenizer=byte_level(add_prefix_space=config.flag("add_prefix_space", False)),

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from gputok.errors import UnsupportedTokenizerError
+from gputok.loading.classes.trie import check_trie
 from gputok.loading.documents.building import (
     TOKEN_FLAGS,
     Json,
+    added_token,
+    replace_regex,
+    special_tokens,
     vocabulary,
 )
 from gputok.loading.files.config import Config
 from gputok.loading.source import ROLES, Source
 
+# Every character whose upper case is several characters lies in one of these ranges.
+_EXPANDING_RANGES = (range(0xDF, 0x588), range(0x1E96, 0x1FFD), range(0xFB00, 0xFB18))
 
-def python_source(name: str, document: Json, config: Config) -> Source:
+
+def python_source(name: str, document: Json, config: Config, size: int | None = None) -> Source:
+    """`size` is the class's `vocab_size`, where that is not the size of the document's model."""
     source = Source(name, document, config.roles, ties_favor_first=True, roles_are_final=True)
-    return replace(source, declared_special=config.special_contents)
+    return replace(source, declared_special=config.special_contents, size_without_added=size)
 
 
 def vocabulary_with_declared(
@@ -69,3 +78,25 @@ def require_published_ids(tokenizer: Any, source: Source, text: str, expected: S
         raise UnsupportedTokenizerError(
             f"this {type(tokenizer).__name__} gives other ids than the published class"
         )
+
+
+def upper_case_steps(letters: Sequence[str]) -> list[Json]:
+    """What `str.upper` does beyond ASCII, as far as the ids show it: "ß" is two unknown characters."""
+    by_result = defaultdict(list)
+    for character in (chr(code) for codes in _EXPANDING_RANGES for code in codes):
+        result = "".join(part if part in letters else "\ufffd" for part in character.upper())
+        if result != "\ufffd":
+            by_result[result].append(character)
+    return [replace_regex(f"[{''.join(characters)}]", result) for result, characters in by_result.items()]
+
+
+def whole_tokens(
+    listed: dict[str, int], config: Config, class_name: str
+) -> tuple[dict[str, int], list[Json]]:
+    """The vocabulary with the config's tokens in it, and those as added tokens that match the raw text."""
+    # The classes strip Python's whitespace, which is not that of `tokenizers`.
+    flags = ["single_word", "lstrip", "rstrip"]
+    vocab, special = vocabulary_with_declared(listed, config, class_name, refused_flags=flags)
+    plain = [token["content"] for token in config.added.values() if token["content"] not in special]
+    check_trie(special + plain, class_name)
+    return vocab, special_tokens(special) + [added_token(token, normalized=False) for token in plain]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 Json = dict[str, Any]
 Stage = Literal["normalizer", "pre_tokenizer"]
 SEQUENCE_KEYS: dict[Stage, str] = {"normalizer": "normalizers", "pre_tokenizer": "pretokenizers"}
+_TEXTS = ("$A", "$B")
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # Steps of gputok's own: several replacements at once, longest match as a model, and overlapping pieces.
 SUBSTITUTE, GREEDY, FRAMES = "gputok.Substitute", "gputok.Greedy", "gputok.Frames"
+# As a model's unknown token. No vocabulary has it, so an unknown piece raises, in `tokenizers` too.
+NO_UNKNOWN = "gputok.NoUnknown"
 
 
 def new_document(model: Json, added: Iterable[Json] = (), **components: Json | None) -> Json:
@@ -69,11 +73,21 @@ def replace_regex(pattern: str, content: str) -> Json:
     return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
 
 
+def python_whitespace_steps() -> list[Json]:
+    """Before WhitespaceSplit, these make it `str.split`, which takes four more characters for whitespace."""
+    return [replace_text(separator, " ") for separator in "\x1c\x1d\x1e\x1f"]
+
+
+def escaped(literal: str) -> str:
+    """A regular expression that matches the literal."""
+    return re.sub(r"[\\.^$|?*+()\[\]{}]", r"\\\g<0>", literal)
+
+
 def isolate(pattern: Json) -> Json:
     return {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
 
 
-def frames(size: int, stride: int, tail: Literal["letters", "none"]) -> Json:
+def frames(size: int, stride: int, tail: Literal["letters", "none", "error"]) -> Json:
     """Overlapping pieces, which `tokenizers` cannot express. It refuses a file that holds this step."""
     return {"type": FRAMES, "size": size, "stride": stride, "tail": tail}
 
@@ -88,19 +102,26 @@ def template(
 ) -> Json:
     """`before`, the text, `after`. A second text follows with type id 1, and ends in `after` too."""
 
-    def around(text: str, leading: Iterable[str], type_id: int) -> list[Json]:
-        def fixed(tokens: Iterable[str]) -> list[Json]:
-            return [{"SpecialToken": {"id": token, "type_id": type_id}} for token in tokens]
+    single = [(piece, 0) for piece in (*before, "$A", *after)]
+    second = [(piece, 1) for piece in (*before_second, "$B", *after)]
+    return template_of(vocab, single, single + second if pairs else [])
 
-        return [*fixed(leading), {"Sequence": {"id": text, "type_id": type_id}}, *fixed(after)]
 
-    single = around("A", before, 0)
+def template_of(vocab: Mapping[str, int], single: list[tuple[str, int]], pair: list[tuple[str, int]]) -> Json:
+    """Each piece is a token, "$A" or "$B", with its type id. With an empty `pair`, pairs are refused."""
+
+    def written(piece: str, type_id: int) -> Json:
+        if piece in _TEXTS:
+            return {"Sequence": {"id": piece[1], "type_id": type_id}}
+        return {"SpecialToken": {"id": piece, "type_id": type_id}}
+
+    tokens = [piece for piece, _ in single + pair if piece not in _TEXTS]
     return {
         "type": "TemplateProcessing",
-        "single": single,
-        "pair": single + around("B", before_second, 1) if pairs else [],
+        "single": [written(*piece) for piece in single],
+        "pair": [written(*piece) for piece in pair],
         "special_tokens": {
-            token: {"id": token, "ids": [vocab[token]], "tokens": [token]} for token in before + after
+            token: {"id": token, "ids": [vocab[token]], "tokens": [token]} for token in tokens
         },
     }
 
@@ -127,6 +148,15 @@ def model_vocabulary(document: Json) -> dict[str, int]:
     """The ids of the model's own tokens. A list of tokens with scores is numbered by position."""
     vocab = document["model"]["vocab"]
     return numbered(token for token, _ in vocab) if isinstance(vocab, list) else dict(vocab)
+
+
+def unknown_token(document: Json) -> str | None:
+    """The token that the model gives for what it does not know, if it has one."""
+    model, vocab = document["model"], model_vocabulary(document)
+    if "unk_id" in model:
+        return next((token for token, index in vocab.items() if index == model["unk_id"]), None)
+    token = model.get("unk_token")
+    return token if isinstance(token, str) and token in vocab else None
 
 
 def vocabulary(document: Json) -> dict[str, int]:

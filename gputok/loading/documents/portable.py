@@ -5,13 +5,13 @@ The kernels would need the host for the written-out forms, so only files and `to
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from gputok.loading.documents.building import (
     GREEDY,
     SUBSTITUTE,
     Json,
+    escaped,
     isolate,
     replace_text,
     sequence,
@@ -45,7 +45,7 @@ def from_portable(document: Json) -> Json:
     model = document["model"]
     match model.get("type"), document.get("pre_tokenizer"):
         case "WordLevel", {"type": "Sequence", "pretokenizers": [*splits, last]}:
-            if last == _longest_match(model["vocab"]):
+            if isinstance(model["vocab"], dict) and last == _longest_match(model["vocab"]):
                 own = {"pre_tokenizer": sequence("pre_tokenizer", splits), "model": model | {"type": GREEDY}}
                 return document | own
     return document
@@ -83,4 +83,4 @@ def _with_swaps_restored(steps: list[Json]) -> list[Json]:
 def _longest_match(vocab: Mapping[str, int]) -> Json:
     """Isolates the longest entry at each position, which leaves each run of other characters as one word."""
     entries = sorted(filter(None, vocab), key=lambda entry: (-len(entry), entry))
-    return isolate({"Regex": "|".join(re.sub(r"[\\.^$|?*+()\[\]{}]", r"\\\g<0>", e) for e in entries)})
+    return isolate({"Regex": "|".join(map(escaped, entries))})

@@ -68,6 +68,12 @@ def _splits_on_spaces(step: Json) -> bool:
     if step.get("type") == "Split":
         removes = step.get("behavior") == "Removed" and not step.get("invert")
         return removes and step.get("pattern") in _SPACE_PATTERNS
+    if step.get("type") == "Metaspace":
+        # It then marks the start of every piece, as it marks every word that follows a space.
+        return (
+            bool(step.get("split", True) and step.get("add_prefix_space", True))
+            and step.get("prepend_scheme", "always") == "always"
+        )
     return step.get("type") in _SPACE_SPLITTERS or step.get("delimiter") == " "
 
 

@@ -65,13 +65,17 @@ def read_optional(file: Path) -> Json:
     return read_json(file) if file.exists() else {}
 
 
-def read_config(folder: Path, options: Json, document: Json | None) -> Config:
-    """`options` is the content of tokenizer_config.json, and `document` that of tokenizer.json."""
+def read_config(folder: Path, options: Json, document: Json | None, overrides: Json) -> Config:
+    """`options` is the content of tokenizer_config.json, and `document` that of tokenizer.json.
+
+    `overrides` are the caller's arguments for the class, which win over every file.
+    """
     options = dict(options)
     if document is not None:
         # The file's own template wins.
         options.pop("add_bos_token", None)
         options.pop("add_eos_token", None)
+    options |= overrides
     if "additional_special_tokens" in options and not options.get("extra_special_tokens"):
         options["extra_special_tokens"] = options.pop("additional_special_tokens")
     own_names = {
@@ -85,6 +89,7 @@ def read_config(folder: Path, options: Json, document: Json | None) -> Config:
         added = _numbered_tokens(options["added_tokens_decoder"])
     else:
         token_map = read_optional(folder / "special_tokens_map.json")
+        token_map = {key: value for key, value in token_map.items() if not overrides.get(key)}
         _merge_token_map(options, token_map)
         own_names |= _pop_named_extras(options)
         added = _older_added_tokens(folder, _special_names(options, token_map), document)

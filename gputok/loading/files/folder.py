@@ -14,8 +14,15 @@ from gputok.loading.files.reading import read_document
 from gputok.loading.files.saving import own_section
 
 # A folder with none of these holds no tokenizer.
-MAIN_FILES = ("tokenizer.json", CONFIG_FILE, "vocab.txt", "vocab.json")
-ALL_FILES = (*MAIN_FILES, "merges.txt", "special_tokens_map.json", "added_tokens.json", "config.json")
+MAIN_FILES = ("tokenizer.json", CONFIG_FILE, "vocab.txt", "vocab.json", "spiece.model")
+ALL_FILES = (
+    *MAIN_FILES,
+    "merges.txt",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "config.json",
+    "chat_template.jinja",
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,16 @@ class Folder:
     # The content of the config.json of the model beside it. Empty if there is none.
     model_config: Json
 
+    @property
+    def class_in_own_code(self) -> str | None:
+        """The name of the class that the folder brings as code, if it does."""
+        references = self.config.options.get("auto_map")
+        if isinstance(references, dict):
+            references = references.get("AutoTokenizer")
+        # The list is the slow class and the fast one, which is preferred.
+        named = [ref for ref in (references if isinstance(references, list) else [references]) if ref]
+        return str(named[-1]).rpartition(".")[2] if named else None
+
     def file(self, name: str) -> Path:
         if not (self.path / name).exists():
             raise FileNotFoundError(f"{self.name} has no {name}, which its tokenizer class needs")
@@ -38,7 +55,8 @@ def holds_tokenizer(path: Path) -> bool:
     return any((path / name).is_file() for name in MAIN_FILES)
 
 
-def read_folder(path: Path, name: str) -> Folder:
+def read_folder(path: Path, name: str, overrides: Json) -> Folder:
+    """`overrides` take the place of the same keys in tokenizer_config.json."""
     options = read_optional(path / CONFIG_FILE)
     if "fast_tokenizer_files" in options:
         raise UnsupportedTokenizerError(f"{name} sets fast_tokenizer_files: pass one of them to from_file")
@@ -47,4 +65,4 @@ def read_folder(path: Path, name: str) -> Folder:
     document = read_document(path / "tokenizer.json") if (path / "tokenizer.json").exists() else None
     # What gputok saved does not depend on the model that was saved beside it.
     model_config = {} if is_saved_by_gputok else read_optional(path / "config.json")
-    return Folder(name, path, read_config(path, options, document), document, model_config)
+    return Folder(name, path, read_config(path, options, document, overrides), document, model_config)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import glob
+from collections.abc import Collection, Mapping
 from json import JSONDecodeError
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import huggingface_hub
@@ -28,20 +29,22 @@ class _NoBar(tqdm):
         super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
 
-def download(repository: str, revision: str | None, presets: Collection[str]) -> Path:
-    """The folder, in the cache of huggingface_hub, that holds the repository's tokenizer files."""
+def download(repository: str, subfolder: str, presets: Collection[str], options: Mapping[str, Any]) -> Path:
+    """The folder, in the cache of huggingface_hub, that holds the repository's tokenizer files.
+
+    `options` are arguments of `snapshot_download`, and `presets` the names to suggest for a misspelt one.
+    """
     not_local = f"{repository!r} is not a file, a folder or a preset ({', '.join(presets)})"
     nearest = suggestion(repository.lower(), presets)
+    revision = options.get("revision")
+    # Old clients look in the cache only when told to.
+    is_offline = bool(options.get("local_files_only") or constants.HF_HUB_OFFLINE)
     try:
-        folder = Path(
-            snapshot_download(
-                repository,
-                revision=revision,
-                allow_patterns=[*ALL_FILES],
-                # Old clients look in the cache only when told to.
-                local_files_only=constants.HF_HUB_OFFLINE,
-                tqdm_class=_NoBar,
-            )
+        snapshot = snapshot_download(
+            repository,
+            **{**options, "local_files_only": is_offline},
+            allow_patterns=[str(PurePosixPath(glob.escape(subfolder), name)) for name in ALL_FILES],
+            tqdm_class=_NoBar,
         )
     except errors.RevisionNotFoundError as error:
         raise FileNotFoundError(f"the Hub repository {repository!r} has no revision {revision!r}") from error
@@ -55,13 +58,14 @@ def download(repository: str, revision: str | None, presets: Collection[str]) ->
         ) from error
     except FETCH_ERRORS as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        cause = "offline mode is on" if constants.HF_HUB_OFFLINE else cause
+        cause = "offline mode is on" if is_offline else cause
         raise OSError(
             f"{not_local}, is not in the Hub cache, and could not be fetched from the Hub ({cause}).{nearest}"
         ) from error
+    folder, where = Path(snapshot, subfolder), f" in {subfolder!r}" if subfolder else ""
     if not holds_tokenizer(folder):
         raise FileNotFoundError(
-            f"the Hub repository {repository!r} has none of {', '.join(MAIN_FILES)}, or they are not in the "
-            "cache and the Hub cannot be reached"
+            f"the Hub repository {repository!r} has none of {', '.join(MAIN_FILES)}{where}, or they are not "
+            "in the cache and the Hub cannot be reached"
         )
     return folder

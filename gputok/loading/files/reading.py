@@ -42,7 +42,7 @@ def stored_side(document: Json, block: str) -> Side:
     return "left" if (document.get(block) or {}).get("direction") == "Left" else "right"
 
 
-def _read_bytes(file: Path) -> bytes:
+def read_bytes(file: Path) -> bytes:
     content = b""
     size = file.stat().st_size
     if size <= MAX_FILE_BYTES:
@@ -56,7 +56,7 @@ def _read_bytes(file: Path) -> bytes:
 
 def read_text(file: Path) -> str:
     try:
-        return _read_bytes(file).decode("utf-8-sig")
+        return read_bytes(file).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{file} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
 
@@ -70,7 +70,7 @@ def read_lines(file: Path) -> list[str]:
 
 def read_json(file: Path) -> Json:
     try:
-        content = json.loads(_read_bytes(file))
+        content = json.loads(read_bytes(file))
     except UnicodeDecodeError as error:
         raise ValueError(f"{file} is not UTF-8 text (byte {error.start}), so it is not JSON") from error
     except json.JSONDecodeError as error:

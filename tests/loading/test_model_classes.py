@@ -1,0 +1,103 @@
+"""Classes that models bring as their own code. Each stand-in here states the rule of the published class."""
+
+from itertools import product
+
+import pytest
+import transformers
+from loading.kit import ids, texts_for, write
+
+from gputok import Tokenizer, UnsupportedTokenizerError
+
+MULTIMOLECULE_START = ["<pad>", "<cls>", "<eos>", "<unk>", "<mask>", "<null>"]
+
+
+class ListedTokenizer(transformers.PreTrainedTokenizer):
+    model_input_names = ("input_ids", "attention_mask")
+
+    def __init__(self, entries, unknown, **options):
+        self.numbers, self.unknown = {entry: at for at, entry in enumerate(entries)}, unknown
+        super().__init__(**options)
+
+    @property
+    def vocab_size(self):
+        return len(self.numbers)
+
+    def get_vocab(self):
+        return dict(self.numbers)
+
+    def _convert_token_to_id(self, token):
+        return self.numbers.get(token, self.numbers[self.unknown])
+
+    def build_inputs_with_special_tokens(self, first, second=None):
+        end = [self.eos_token_id]
+        return [self.bos_token_id, *first, *end, *([] if second is None else second + end)]
+
+    def save_vocabulary(self, folder, filename_prefix=None):
+        return (str(write(self.folder, vocab=list(self.numbers)) / "vocab.txt"),)
+
+    def saved_in(self, folder):
+        self.folder = folder
+        self.save_pretrained(folder)
+        return folder
+
+
+def multimolecule(name, letters, swap=None, **options):
+    """`swap` is the option that reads one base as another, and those bases."""
+    options = (
+        {"do_upper_case": True} | ({"nmers": 1, "codon": False, swap[0]: True} if swap else {}) | options
+    )
+    size = options.get("nmers", 1)
+
+    def cut(self, text):
+        text = text.upper() if options["do_upper_case"] else text
+        text = text.replace(*swap[1]) if swap and options[swap[0]] else text
+        if options.get("codon") and len(text) % 3:
+            raise ValueError("not whole codons")
+        return [
+            text[at : at + size] for at in range(0, len(text) - size + 1, 3 if options.get("codon") else 1)
+        ]
+
+    roles = {f"{word}_token": f"<{word}>" for word in ("pad", "cls", "eos", "unk", "mask")}
+    roles |= {"bos_token": "<cls>", "sep_token": "<eos>", "additional_special_tokens": ["<null>"]}
+    entries = [*MULTIMOLECULE_START, *map("".join, product(letters, repeat=size))]
+    return type(name, (ListedTokenizer,), {"_tokenize": cut, **options})(entries, "<unk>", **roles, **options)
+
+
+def rna(**options):
+    return multimolecule("RnaTokenizer", "ACGUN", ("replace_T_with_U", "TU"), **options)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        rna,
+        lambda: rna(nmers=3),
+        lambda: rna(do_upper_case=False, replace_T_with_U=False),
+        lambda: multimolecule("DnaTokenizer", "ACGTNS", ("replace_U_with_T", "UT")),
+        lambda: multimolecule("ProteinTokenizer", "ACDEFGHIKLMNPQRSTVWYX*-"),
+    ],
+)
+def test_multimolecule(make, tmp_path):
+    reference = make()
+    texts = [*texts_for(reference.get_vocab(), count=100), "ßﬅı"]
+    for tok in (Tokenizer.from_hf(reference), Tokenizer.from_pretrained(reference.saved_in(tmp_path))):
+        assert ids(tok, texts) == reference(texts)["input_ids"]
+        assert ids(tok, texts, texts[::-1]) == reference(texts, texts[::-1])["input_ids"]
+        assert (tok.vocab_size, tok.all_special_ids) == (reference.vocab_size, reference.all_special_ids)
+
+
+@pytest.mark.parametrize("name", ["RnaTokenizer", "ProteinTokenizer", "DNAKmerTokenizer"])
+def test_a_class_is_not_taken_by_its_name_alone(name, tmp_path):
+    other = type(name, (ListedTokenizer,), {"_tokenize": lambda self, text: list(text)})
+    live = other(["<pad>", "<unk>", "<bos>", "<eos>", *"ACGU"], "<unk>", bos_token="<bos>", eos_token="<eos>")
+    with pytest.raises(UnsupportedTokenizerError, match=f"this {name} is not"):
+        Tokenizer.from_hf(live)
+    with pytest.raises(UnsupportedTokenizerError, match=f"a {name} that is not .*from_vocab"):
+        Tokenizer.from_pretrained(live.saved_in(tmp_path))
+
+
+def test_a_fork_with_another_rule_is_refused():
+    fork = rna()
+    type(fork)._tokenize = lambda self, text: text.split()
+    with pytest.raises(UnsupportedTokenizerError, match="other ids than the published class"):
+        Tokenizer.from_hf(fork)
