@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast, overload
 
 import torch
 from torch import Tensor
@@ -14,12 +14,16 @@ from gputok.encoding.audit import Audit
 from gputok.encoding.batch import Batch
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
 from gputok.encoding.decoding import clean_up, id_array, is_nested
-from gputok.encoding.inputs import Text, Texts, checked_spans, gather_texts
+from gputok.encoding.inputs import Text, Texts, checked_spans, gather_texts, is_one_text
 from gputok.encoding.options import Options
-from gputok.loading import Settings, Source
+from gputok.loading import Settings, Source, Vocab
+from gputok.loading.settings import SETTINGS
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+
+_USE_AUTO = "gputok.AutoTokenizer.from_pretrained and to_hf() give a tokenizer with transformers' whole API"
 
 
 def _role(name: str) -> property:
@@ -54,7 +58,7 @@ class Tokenizer:
     def __init__(self, source: Source, backend: str = "auto") -> None:
         if not isinstance(source, Source):
             raise TypeError(
-                "make a Tokenizer with Tokenizer.from_pretrained, from_file, from_hf or from_alphabet"
+                "make a Tokenizer with Tokenizer.from_pretrained, or another of its from_ methods"
             )
         self._compiled = CompiledTokenizer(source, backend)
         self._encoder = self._compiled.encoder
@@ -65,6 +69,8 @@ class Tokenizer:
         name: str | os.PathLike[str],
         *,
         revision: str | None = None,
+        subfolder: str | None = None,
+        tokenizer_class: str | None = None,
         backend: str = "auto",
         **settings: Unpack[Settings],
     ) -> Self:
@@ -77,6 +83,8 @@ class Tokenizer:
             name: A path, a Hub id, or one of "dna", "rna", "protein", "esm2", "glm2", "evo2", "hyenadna",
                 "caduceus" and "chess".
             revision: A branch, tag or commit on the Hub.
+            subfolder: The folder within `name` that holds the tokenizer's files.
+            tokenizer_class: The class that reads a folder, such as "EsmTokenizer", whatever its files say.
             backend: "auto", "native", "triton" or "torch".
             bos_token, eos_token, unk_token, sep_token, pad_token, cls_token, mask_token: Gives that role to a
                 token of the vocabulary. It never changes how text is split.
@@ -98,7 +106,8 @@ class Tokenizer:
         >>> Tokenizer.from_pretrained("esm2", case="upper")("mkv").input_ids
         tensor([[ 0, 20, 15,  7,  2]])
         """
-        return cls(loading.apply_settings(loading.load_pretrained(name, revision), **settings), backend)
+        source = loading.load_pretrained(name, revision, subfolder, tokenizer_class)
+        return cls(loading.apply_settings(source, **settings), backend)
 
     @classmethod
     def from_file(
@@ -116,7 +125,7 @@ class Tokenizer:
 
     @classmethod
     def from_hf(cls, tokenizer: object, *, backend: str = "auto", **settings: Unpack[Settings]) -> Self:
-        """Copies a live `tokenizers` or `transformers` tokenizer as it is now.
+        """Copies a live `tokenizers` or `transformers` tokenizer, or fair-esm's `Alphabet`, as it is now.
 
         `backend` and the settings are those of `from_pretrained`.
 
@@ -131,6 +140,47 @@ class Tokenizer:
         ['A', 'AC']
         """
         return cls(loading.apply_settings(loading.load_live(tokenizer), **settings), backend)
+
+    @classmethod
+    def from_vocab(
+        cls,
+        vocab: Vocab,
+        *,
+        split: Literal["characters", "whitespace", "longest"] | int = "characters",
+        pattern: str | None = None,
+        template: str = "$A",
+        special_tokens: Iterable[str] = (),
+        backend: str = "auto",
+        **settings: Unpack[Settings],
+    ) -> Self:
+        """Makes the tokenizer of a model that has its own as a few lines of Python.
+
+        Text is cut into pieces. A piece that is not in the vocabulary is `unk_token`; with no `unk_token`, it
+        raises when it is met. The other roles go to entries with a conventional name, such as [PAD] or <pad>.
+        `backend` and the settings are those of `from_pretrained`.
+
+        Args:
+            vocab: A list of tokens, a dict of ids, or the path of a vocab.txt or vocab.json.
+            split: "characters", whitespace included; "whitespace"; "longest", which takes the longest entry
+                at each position and makes one piece of a run of other characters; or a number k, for pieces
+                of k characters and a shorter last one.
+            pattern: Instead of `split`: the pieces are the matches of this regular expression, and other
+                text is dropped.
+            template: The tokens around the text `$A`, as in "[CLS] $A [SEP]".
+            special_tokens: Found in the text before it is cut, and skipped by `skip_special_tokens`.
+
+        Raises:
+            ValueError: An entry repeats, or an argument names a token that is not in the vocabulary.
+            UnsupportedTokenizerError: No automaton can match `pattern`.
+
+        >>> tok = Tokenizer.from_vocab(["<unk>", "<s>", *"ACGT"], template="<s> $A", unk_token="<unk>")
+        >>> tok.encode("GAN")
+        [1, 4, 2, 0]
+        """
+        source = loading.load_vocab(
+            vocab, split, pattern, template, special_tokens, settings.get("unk_token")
+        )
+        return cls(loading.apply_settings(source, **settings), backend)
 
     @classmethod
     def from_alphabet(
@@ -205,6 +255,25 @@ class Tokenizer:
         """
         texts, is_pair = gather_texts(text, text_pair)
         return self._encoder.encode(texts, self._encoder.request(cast("dict[str, Any]", options), is_pair))
+
+    def encode(self, text: Texts, text_pair: Texts | None = None, **options: Unpack[Options]) -> Any:
+        """The ids of one text as a list, as in transformers, or a list of such rows for several texts.
+
+        It takes the options of a call and raises its errors, but pads only if asked to. With `return_tensors`
+        or `device`, it gives the call's `input_ids`, which are [1, tokens] for one text.
+
+        >>> Tokenizer.from_pretrained("esm2").encode("MKV")
+        [0, 20, 15, 7, 2]
+        """
+        texts, is_pair = gather_texts(text, text_pair)
+        as_lists = options.get("return_tensors") is None and options.get("device") is None
+        # Without `padding`, a call pads to the longest row, which is what a matrix needs.
+        given = {"padding": False, **options} if as_lists else {**options}
+        rows = self._encoder.encode(texts, self._encoder.request(given, is_pair))["input_ids"]
+        if not as_lists:
+            return rows
+        lists = [row.tolist() for row in rows]
+        return lists[0] if is_one_text(text) and not options.get("return_overflowing_tokens") else lists
 
     def encode_bytes(
         self, data: Tensor, lengths: Tensor, starts: Tensor | None = None, **options: Unpack[Options]
@@ -358,6 +427,17 @@ class Tokenizer:
         return len(self._compiled.definition.vocab)
 
     @property
+    def vocab_size(self) -> int:
+        """As in transformers, this leaves out tokens that were added later. `len(tok)` counts them too."""
+        return self._compiled.source.size_without_added or len(self._compiled.definition.model.vocab)
+
+    @property
+    def all_special_ids(self) -> list[int]:
+        """The ids of the tokens with a role, then of the others that the config files declare as special."""
+        source, vocab = self._compiled.source, self._compiled.definition.vocab
+        return [vocab[token] for token in dict.fromkeys([*source.roles.values(), *source.declared_special])]
+
+    @property
     def padding_side(self) -> str:
         """Where calls put padding by default: "left" or "right"."""
         return self._compiled.source.padding_side
@@ -409,6 +489,18 @@ class Tokenizer:
         from gputok.hf import to_hf
 
         return to_hf(self)
+
+    # Hidden from type checkers, which would take any name for an attribute.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"gputok.Tokenizer has no attribute {name!r}. {_USE_AUTO}")
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if isinstance(getattr(type(self), name, None), property):
+                advice = f": load it with {name}={value!r:.40}" if name in SETTINGS else ""
+                raise AttributeError(f"a gputok.Tokenizer cannot be changed{advice}. {_USE_AUTO}")
+            super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._compiled.source, self._compiled.backend)

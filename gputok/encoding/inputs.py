@@ -60,6 +60,10 @@ def name_text(index: int, count: int, is_pair: bool) -> str:
     return f"text_pair[{index - count // 2}]" if is_pair and index >= count // 2 else f"text[{index}]"
 
 
+def is_one_text(value: object) -> bool:
+    return isinstance(value, _SINGLE)
+
+
 def immutable_texts(texts: tuple[Any, ...], is_pair: bool = False) -> tuple[str | bytes, ...]:
     for index, text in enumerate(texts):
         if not isinstance(text, _SINGLE):

@@ -7,14 +7,17 @@ from gputok.loading.live import load_live
 from gputok.loading.pretrained import load_pretrained
 from gputok.loading.settings import Settings, apply_settings
 from gputok.loading.source import Source
+from gputok.loading.vocabularies import Vocab, load_vocab
 
 __all__ = [
     "Settings",
     "Source",
+    "Vocab",
     "apply_settings",
     "load_alphabet",
     "load_file",
     "load_live",
     "load_pretrained",
+    "load_vocab",
     "save_source",
 ]

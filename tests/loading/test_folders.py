@@ -7,6 +7,7 @@ from loading.kit import (
     CODONS,
     ESM_ENTRIES,
     KMER_ENTRIES,
+    as_tokenizers,
     bare,
     bert_folder,
     esm_folder,
@@ -19,6 +20,7 @@ from loading.kit import (
 from transformers import AutoTokenizer
 
 from gputok import Tokenizer, UnsupportedTokenizerError
+from gputok.loading import load_live, load_pretrained
 from gputok.loading.classes.choosing import CLASS_BY_MODEL_TYPE
 
 
@@ -54,12 +56,21 @@ def test_esm_without_eos_takes_no_pairs(tmp_path):
         tok(["ACG"], ["ACG"])
 
 
-def test_a_vocabulary_on_which_the_trie_skips_a_character_is_refused(tmp_path):
-    reference = AutoTokenizer.from_pretrained(esm_folder(tmp_path, [*ESM_ENTRIES, "<H>"]))
-    # Longest match would give "<", "H" and "x>".
-    assert reference.tokenize("<Hx>") == ["<Hx>"]
-    with pytest.raises(UnsupportedTokenizerError, match="'<H>', which holds the token 'H'"):
-        Tokenizer.from_pretrained(tmp_path)
+@pytest.mark.parametrize("special", [False, True])
+@pytest.mark.parametrize(
+    ("entries", "added"),
+    [(ESM_ENTRIES, ["<HUMAN>", "<H>", "pS", "xKy"]), (KMER_ENTRIES, ["<HUMAN>", "[CDS]"])],
+)
+def test_esm_with_a_token_that_holds_another(entries, added, special, tmp_path):
+    reference = AutoTokenizer.from_pretrained(esm_folder(tmp_path, entries))
+    reference.add_tokens(added, special_tokens=special)
+    reference.save_pretrained(tmp_path)
+    # The class's trie reads a token with one character too many as one piece, which is not longest match.
+    near_misses = [token[:at] + "x" + token[at:] for token in added for at in range(len(token))]
+    assert any(reference.tokenize(text) == [text] for text in near_misses)
+    texts = texts_for([*entries, *added, *near_misses], count=300)
+    for source in (load_pretrained(tmp_path), load_live(reference)):
+        assert [row.ids for row in as_tokenizers(source).encode_batch(texts)] == reference(texts)["input_ids"]
 
 
 ESM_REFUSALS = {
@@ -93,6 +104,39 @@ def test_a_vocabulary_without_a_class_is_read_as_bert_if_it_looks_so(tmp_path):
     assert ids(Tokenizer.from_pretrained(tmp_path), ["AAC AAAA"]) == [[2, 6, 1, 3]]
     with pytest.raises(UnsupportedTokenizerError, match="names no tokenizer class"):
         Tokenizer.from_pretrained(write(tmp_path, vocab=ESM_ENTRIES))
+
+
+@pytest.mark.parametrize("model", [{}, {"model_type": "bert"}])
+def test_a_vocabulary_that_lower_case_would_ruin_needs_its_class(model, tmp_path):
+    write(tmp_path, vocab=CODONS, config=model)
+    with pytest.raises(UnsupportedTokenizerError, match=r"gives 'AAA'.*tokenizer_class=.*from_vocab"):
+        Tokenizer.from_pretrained(tmp_path)
+    assert bare(Tokenizer.from_pretrained(tmp_path, tokenizer_class="BertTokenizerFast"), "AAC") == [1]
+    write(tmp_path, vocab=[*CODONS[:5], "[UNUSED1]", "aac"])
+    assert bare(Tokenizer.from_pretrained(tmp_path), "AAC") == [6]
+
+
+def test_the_caller_names_the_class_and_the_subfolder(tmp_path):
+    write(tmp_path / "inner", vocab=ESM_ENTRIES, tokenizer_config={"tokenizer_class": "MyTokenizer"})
+    tok = Tokenizer.from_pretrained(tmp_path, subfolder="inner", tokenizer_class="EsmTokenizer")
+    assert tok.encode("LA") == [0, 4, 5, 2]
+    with pytest.raises(UnsupportedTokenizerError, match=r"'Esm' is none of .*EsmTokenizer"):
+        Tokenizer.from_pretrained(tmp_path / "inner", tokenizer_class="Esm")
+    with pytest.raises(FileNotFoundError, match="outer"):
+        Tokenizer.from_pretrained(tmp_path, subfolder="outer")
+    with pytest.raises(ValueError, match="is for folders"):
+        Tokenizer.from_pretrained("dna", tokenizer_class="EsmTokenizer")
+
+
+def test_an_empty_file_of_merges(tmp_path):
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "A", "C"]
+    write(tmp_path, vocab={token: index for index, token in enumerate(tokens)}, merges=[])
+    assert Tokenizer.from_pretrained(tmp_path, tokenizer_class="RobertaTokenizer").encode("CA") == [
+        0,
+        6,
+        5,
+        2,
+    ]
 
 
 @needs_transformers_5
