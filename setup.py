@@ -34,6 +34,7 @@ setup(
     include_package_data=False,
     ext_modules=[
         extension("gputok.kernels.native._native", "kernels/native"),
+        extension("gputok.io.gather._gather", "gputok/io/gather"),
         extension("gputok.io.sequences._scan", "gputok/io/sequences"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

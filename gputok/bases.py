@@ -15,7 +15,11 @@ from gputok.kernels.device import upload_for_good
 _CODES = "ACGTUMRWSYKVHDBN"
 _COMPLEMENTS = "TGCAAKYWSRMBDHVN"
 _TEXT_TABLE = str.maketrans(_CODES + _CODES.lower(), _COMPLEMENTS + _COMPLEMENTS.lower())
+_RNA_TEXT_TABLE = _TEXT_TABLE | str.maketrans("Aa", "Uu")
+# Each byte's complement, as `bytes.translate` takes it. U pairs with A in both.
 COMPLEMENT = bytes(_TEXT_TABLE.get(byte, byte) for byte in range(256))
+RNA_COMPLEMENT = bytes(_RNA_TEXT_TABLE.get(byte, byte) for byte in range(256))
+_LOWER_CASE_BIT = 0x20
 _CHANNELS = (b"Aa", b"Cc", b"Gg", b"TtUu")
 
 
@@ -28,26 +32,30 @@ def reverse_complement(sequences: Tensor, lengths: Tensor | None = None) -> Tens
 def reverse_complement(
     sequences: str | bytes | Tensor, lengths: Tensor | None = None
 ) -> str | bytes | Tensor:
-    """The other strand, for all IUPAC codes and with case kept. U pairs with A; other characters stay.
+    """The other strand, for all IUPAC codes and with case kept. Other characters stay.
+
+    A sequence with U and no T is RNA, in which A pairs with U. In any other, A pairs with T.
 
     A tensor holds bytes, uint8 [B, L] or [L], and its padding stays on the right. Without `lengths` [B],
-    the padding is the zeros at the end of each row.
+    the padding is the zeros at the end of each row. A row with neither T nor U is RNA if the whole batch is.
 
     Raises:
         TypeError: `sequences` is a list, or a tensor that is not uint8.
         ValueError: `lengths` does not go with the tensor.
 
-    >>> reverse_complement("AACgt")
-    'acGTT'
+    >>> reverse_complement("AACgt"), reverse_complement("AAGGCUUA")
+    ('acGTT', 'UAAGCCUU')
     """
     if isinstance(sequences, Tensor):
         return _reverse_complement_rows(sequences, lengths)
     if lengths is not None:
         raise ValueError("lengths go with a padded tensor, not with a str or bytes")
     if isinstance(sequences, str):
-        return sequences.translate(_TEXT_TABLE)[::-1]
+        is_rna = "T" not in sequences and "t" not in sequences and ("U" in sequences or "u" in sequences)
+        return sequences.translate(_RNA_TEXT_TABLE if is_rna else _TEXT_TABLE)[::-1]
     if isinstance(sequences, bytes | bytearray):
-        return sequences.translate(COMPLEMENT)[::-1]
+        is_rna = b"T" not in sequences and b"t" not in sequences and (b"U" in sequences or b"u" in sequences)
+        return sequences.translate(RNA_COMPLEMENT if is_rna else COMPLEMENT)[::-1]
     raise TypeError(
         f"reverse_complement takes a str, bytes or a uint8 tensor, not a {type(sequences).__name__}. "
         "For many sequences, call reverse_complement(*gputok.to_bytes(sequences))"
@@ -98,8 +106,19 @@ def _reverse_complement_rows(data: Tensor, lengths: Tensor | None) -> Tensor:
     if lengths is None:
         lengths = ((data != 0) * (columns + 1)).amax(-1)
     mirrored = lengths.to(data.device).clamp(max=data.shape[-1]).unsqueeze(-1) - 1 - columns
-    complemented = _complement_table(data.device)[data.gather(-1, mirrored.clamp(min=0)).int()]
+    letters = data.gather(-1, mirrored.clamp(min=0))
+    has_t, has_u = ((letters | _LOWER_CASE_BIT == code).any(-1, keepdim=True) for code in b"tu")
+    # An empty row has only gathered its padding.
+    has_t, has_u = has_t & (mirrored[..., :1] >= 0), has_u & (mirrored[..., :1] >= 0)
+    are_rna = ~has_t & (has_u | (has_u.any() & ~has_t.any()))
+    complemented = with_uracil(_complement_table(data.device)[letters.int()], are_rna)
     return torch.where(mirrored >= 0, complemented, data)
+
+
+def with_uracil(rows: Tensor, are_rna: Tensor) -> Tensor:
+    """Bytes [B, L] with U for each T, in the rows where `are_rna` [B, 1] is true."""
+    # U follows T in ASCII.
+    return rows + (are_rna & (rows | _LOWER_CASE_BIT == ord("t")))
 
 
 def _check_bytes(data: Tensor, lengths: Tensor | None) -> None:

@@ -71,19 +71,22 @@ class Sequences:
 
     @classmethod
     def of_bytes(cls, rows: Sequence[bytes | bytearray]) -> Sequences:
-        return cls._end_to_end(np.frombuffer(bytearray().join(rows), dtype=np.uint8), rows)
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        data = np.frombuffer(bytearray().join(rows), dtype=np.uint8)
+        return cls(torch.from_numpy(data), lengths.cumsum() - lengths, lengths)
 
     @classmethod
     def of_ids(cls, rows: Sequence[Ids]) -> Sequences:
-        ids = np.concatenate(rows)
-        # Few of torch's operations take the unsigned types beyond uint8.
-        is_usable = ids.dtype.kind == "i" or ids.itemsize == 1
-        return cls._end_to_end(ids if is_usable else ids.astype(np.int32), rows)
+        return cls.of_joined_ids(np.concatenate(rows), np.fromiter(map(len, rows), np.int64, len(rows)))
 
     @classmethod
-    def _end_to_end(cls, data: NDArray[Any], rows: Sequence[Any]) -> Sequences:
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        return cls(torch.from_numpy(data), np.cumsum(lengths) - lengths, lengths)
+    def of_joined_ids(cls, ids: Ids, lengths: Integers) -> Sequences:
+        # Few of torch's operations take the unsigned types beyond uint8.
+        if ids.dtype == np.uint16 and ids.view(np.int16).min(initial=0) >= 0:
+            ids = ids.view(np.int16)
+        elif ids.dtype.kind == "u" and ids.itemsize > 1:
+            ids = ids.astype(np.int32)
+        return cls(torch.from_numpy(ids), lengths.cumsum() - lengths, lengths)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Sequences]) -> Sequences:

@@ -7,5 +7,7 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
+# What C can read bytes from.
+Buffer = bytes | memoryview | Bytes
 # Token ids, in whichever integer type they are stored.
 Ids = NDArray[np.integer[Any]]

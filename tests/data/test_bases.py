@@ -5,7 +5,17 @@ import gputok
 from gputok import one_hot, reverse_complement
 
 
-@pytest.mark.parametrize(("text", "other"), [("NRG", "CYN"), ("acgR", "Ycgt"), ("A-u*", "*a-T"), ("", "")])
+@pytest.mark.parametrize(
+    ("text", "other"),
+    [
+        ("NRG", "CYN"),
+        ("acgR", "Ycgt"),
+        ("At-u*", "*a-aT"),
+        ("AAGGCUUA", "UAAGCCUU"),
+        ("aaGu", "aCuu"),
+        ("", ""),
+    ],
+)
 def test_reverse_complement(text, other):
     assert reverse_complement(text) == other
     assert reverse_complement(text.encode()) == other.encode()
@@ -25,6 +35,19 @@ def test_padding_stays_on_the_right():
     assert torch.equal(reverse_complement(data, lengths), expected)
     assert torch.equal(reverse_complement(data), expected)
     assert bytes(reverse_complement(data, torch.tensor([2, 1, 0]))[0]) == b"TTCg"
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [(["AAU", "AG", ""], ["AUU", "CU", ""]), (["AAU", "AG", "AAT"], ["AUU", "CT", "ATT"]), (["AG"], ["CT"])],
+)
+def test_a_row_with_neither_t_nor_u_goes_by_its_batch(rows, expected):
+    assert torch.equal(reverse_complement(*gputok.to_bytes(rows)), gputok.to_bytes(expected)[0])
+
+
+def test_padding_does_not_make_a_row_dna():
+    data, _ = gputok.to_bytes(["AUTT", "TTTT", "AGTT"])
+    assert list(map(bytes, reverse_complement(data, torch.tensor([2, 0, 2])))) == [b"AUTT", b"TTTT", b"CUTT"]
 
 
 def test_one_hot():

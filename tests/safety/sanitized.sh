@@ -28,8 +28,9 @@ else
         --ignore=tests/encoding/test_torch_compile.py tests/safety tests/fuzz tests/io tests/compiler
         tests/encoding tests/kernels tests/test_{parity,known_values,tokenizer}.py "$@")
 fi
-printf '%s\n' kernels/native/*.c gputok/io/sequences/*.c | xargs -P 2 -I {} "$compiler" "${flags[@]}" -c {} -o {}.o
+printf '%s\n' kernels/native/*.c gputok/io/*/*.c | xargs -P 2 -I {} "$compiler" "${flags[@]}" -c {} -o {}.o
 "$compiler" "${flags[@]}" -shared kernels/native/*.o -o kernels/native/_native.abi3.so
+"$compiler" "${flags[@]}" -shared gputok/io/gather/*.o -o gputok/io/gather/_gather.abi3.so
 "$compiler" "${flags[@]}" -shared gputok/io/sequences/*.o -o gputok/io/sequences/_scan.abi3.so
 
 # The sanitizer must find libstdc++ as it starts, or torch's first exception ends the process.

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gputok import bases
 from gputok.data.arguments import fraction, whole_number
 from gputok.data.datasets.base import SequenceDataset, digest, spread
+from gputok.data.datasets.spans import as_bytes, stranded
 from gputok.data.draws import Draws
 from gputok.data.raw_batch import RawBatch, Sequences
 from gputok.io.arrays import Integers
@@ -76,19 +76,23 @@ class Records(SequenceDataset[bytes]):
         return lengths if self._crop is None else np.minimum(lengths, self._crop)
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        return RawBatch({None: Sequences.of_bytes(self._samples(indices, draws))})
+        return RawBatch({None: self._spans(indices, draws)})
 
     def _samples(self, indices: Integers, draws: Draws) -> list[bytes]:
-        starts, ends = self._spool.bounds[indices], self._spool.bounds[indices + 1]
+        return as_bytes(self._spans(indices, draws))
+
+    def _spans(self, indices: Integers, draws: Draws) -> Sequences:
+        starts = self._spool.bounds[indices]
+        lengths = self._spool.bounds[indices + 1] - starts
+        minus = are_rna = np.zeros(len(indices), np.bool_)
+        if self._flip_probability:
+            minus = draws.chance("strand", indices, self._flip_probability)
+            are_rna = self._spool.are_rna(starts, lengths)
         if self._crop is not None:
             if self._random_crop:
-                starts = starts + draws.below("crop", indices, np.maximum(ends - starts - self._crop, 0) + 1)
-            ends = np.minimum(ends, starts + self._crop)
-        records = list(map(self._spool.read, starts.tolist(), ends.tolist()))
-        if self._flip_probability:
-            for row in np.flatnonzero(draws.chance("strand", indices, self._flip_probability)).tolist():
-                records[row] = bases.reverse_complement(records[row])
-        return records
+                starts = starts + draws.below("crop", indices, np.maximum(lengths - self._crop, 0) + 1)
+            lengths = np.minimum(lengths, self._crop)
+        return stranded(self._spool.gather(starts, lengths), lengths, minus, are_rna)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 
 from gputok.encoding.sizes import host_memory
 from gputok.io.arrays import Integers
-from gputok.io.genome.base import CHUNK, Genome
+from gputok.io.genome.base import Genome
 
 
 class ResidentGenomes:
@@ -44,21 +42,10 @@ class ResidentGenomes:
             )
         self.bases = torch.empty(self._size, dtype=torch.uint8, device=device)
         position = 0
-        for chunk in self._chunks():
-            self.bases[position : position + len(chunk)] = torch.from_numpy(np.frombuffer(chunk, np.uint8))
-            position += len(chunk)
-
-    def _chunks(self) -> Iterator[bytearray]:
-        """Short contigs travel together."""
-        pending = bytearray()
         for genome, contigs in self._reserved:
-            for contig in contigs.tolist():
-                for chunk in genome.chunks(contig):
-                    pending += chunk
-                    if len(pending) >= CHUNK:
-                        yield pending
-                        pending = bytearray()
-        yield pending
+            for chunk in genome.chunks(contigs):
+                self.bases[position : position + len(chunk)] = torch.from_numpy(chunk)
+                position += len(chunk)
 
 
 def _available_bytes(device: torch.device) -> int | None:

@@ -27,9 +27,9 @@ class Tiling:
 
     def place(self, windows: Integers) -> tuple[Integers, Integers]:
         """Each window's interval and start."""
-        return self._place_tiles(
-            windows + self._run_skips[self._run_firsts.searchsorted(windows, "right") - 1]
-        )
+        if self.count < self._firsts[-1]:
+            windows = windows + self._run_skips[self._run_firsts.searchsorted(windows, "right") - 1]
+        return self._place_tiles(windows)
 
     def _place_tiles(self, tiles: Integers) -> tuple[Integers, Integers]:
         intervals, offsets = locate_tiles(self._firsts, tiles, self.stride)
@@ -66,9 +66,10 @@ class Tiling:
         count = int(joined_ends.searchsorted(CHUNK + self.length, "right"))
         firsts = np.flatnonzero(opens[:count])
         lasts = np.append(firsts[1:], count) - 1
-        stretches = (self.intervals.contigs[intervals[firsts]], starts[firsts], ends[lasts])
-        bases = b"".join(map(genome.read, *(column.tolist() for column in stretches)))
-        unknown = np.flatnonzero(np.frombuffer(bases, dtype=np.uint8) | _LOWER_CASE_BIT == ord("n"))
+        bases = genome.fetch(
+            self.intervals.contigs[intervals[firsts]], starts[firsts], ends[lasts] - starts[firsts]
+        )
+        unknown = np.flatnonzero(bases | _LOWER_CASE_BIT == ord("n"))
         sizes, joined_ends = (ends - starts)[:count], joined_ends[:count]
         counts: Integers = unknown.searchsorted(joined_ends) - unknown.searchsorted(joined_ends - sizes)
         return counts + self.length - sizes

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
+from dataclasses import astuple
 from functools import cached_property
-from os import PathLike
+from pathlib import Path
 from typing import NamedTuple, get_args
 
 import numpy as np
 
-from gputok import bases
+from gputok.bases import COMPLEMENT
 from gputok.data.arguments import fraction, whole_number
 from gputok.data.datasets.base import RawDataset, SequenceDataset, digest, spread
 from gputok.data.datasets.resident import ResidentGenomes
+from gputok.data.datasets.spans import as_bytes, genome_spans, turn_resident_rna
 from gputok.data.datasets.tiling import Tiling
 from gputok.data.draws import Draws
 from gputok.data.raw_batch import RawBatch, Sequences
 from gputok.io.arrays import Integers
 from gputok.io.genome import open_genome
+from gputok.io.genome.choosing import Patterns, choose_contigs
 from gputok.io.intervals import Regions, read_bed
 from gputok.io.tables import TableSource, table_label
+from gputok.io.text import AnyPath
 from gputok.tiling import Edge
 
 
@@ -32,11 +36,14 @@ class Interval(NamedTuple):
 
 
 class Windows(SequenceDataset[bytes]):
-    """Windows of a fixed length over a genome, as a map-style dataset of `bytes`.
+    """Windows of a fixed length over one genome or many, as a map-style dataset of `bytes`.
 
     Args:
-        genome: A FASTA or 2bit file. Its case is kept.
+        genome: A FASTA or 2bit file, a list of them, or a folder. A list keeps its order, and a folder's
+            files are sorted. Case is kept.
         length: The bases in a window.
+        contigs: Only these contigs give windows, in the genome's order. Names, or glob patterns ("chr?").
+        exclude: These give none. Both apply to every genome, and to the intervals of `bed`.
         bed: A BED file or a table whose intervals are tiled, each on its strand, instead of whole contigs.
         stride: The bases from one window's start to the next. By default, `length`.
         edge: What becomes of a window that would run over the end of its contig or interval. It is left
@@ -46,24 +53,30 @@ class Windows(SequenceDataset[bytes]):
         max_n_fraction: Windows with a greater share of N, padding included, are left out.
 
     Raises:
-        ValueError: A file is malformed, the intervals do not fit the genome, or there is no window.
+        ValueError: A file is malformed, the intervals do not fit the genome, no contig has a name that was
+            given, or there is no window.
 
-    >>> _ = Path("genome.fa").write_text(">chr1\\nACGTACGGTT\\n")
-    >>> windows = Windows("genome.fa", 4, edge="pad")
+    >>> _ = Path("genome.fa").write_text(">chr1\\nACGTACGGTT\\n>chrM\\nGATC\\n")
+    >>> windows = Windows("genome.fa", 4, exclude="chrM", edge="pad")
     >>> list(windows)
     [b'ACGT', b'ACGG', b'TTNN']
     >>> windows.interval(2)
     Interval(contig='chr1', start=8, end=10, strand='+')
+    >>> windows.genome_of(2).name
+    'genome.fa'
     """
 
     # In the twin that `resident` makes: the buffer, and where each contig starts in it.
     _resident: tuple[ResidentGenomes, Integers] | None = None
+    _turns_rna = False
 
     def __init__(
         self,
-        genome: str | PathLike[str],
+        genome: AnyPath | Iterable[AnyPath],
         length: int,
         *,
+        contigs: Patterns | None = None,
+        exclude: Patterns | None = None,
         bed: TableSource | None = None,
         stride: int | None = None,
         edge: Edge = "drop",
@@ -80,18 +93,25 @@ class Windows(SequenceDataset[bytes]):
         self._max_n_fraction = fraction("max_n_fraction", max_n_fraction)
         self._genome = open_genome(genome)
         intervals = Regions.whole_contigs(self._genome) if bed is None else read_bed(bed, self._genome)
+        if contigs is not None or exclude is not None:
+            kept = choose_contigs(self._genome, contigs, exclude)[intervals.contigs]
+            if not kept.any():
+                raise ValueError(f"contigs= and exclude= leave nothing of {self._genome.path}")
+            intervals = Regions(*(column[kept] for column in astuple(intervals)))
         self._tiling = Tiling(intervals, self._length, stride, edge)
         if not len(self):
             longest = (intervals.ends - intervals.starts).max(initial=0)
             raise ValueError(
-                f"{genome if bed is None else table_label(bed)} gives no window of {length} bases: its "
-                f"longest {'contig' if bed is None else 'interval'} has {longest}. "
+                f"{self._genome.path if bed is None else table_label(bed)} gives no window of {length} "
+                f"bases: its longest {'contig' if bed is None else 'interval'} has {longest}. "
                 'Pass a shorter length, or edge="pad"'
             )
         if max_n_fraction < 1:
             self._tiling.skip_unknown(self._genome, max_n_fraction)
             if not len(self):
-                raise ValueError(f"every window of {genome} has more N than {max_n_fraction=}. Raise it")
+                raise ValueError(
+                    f"every window of {self._genome.path} has more N than {max_n_fraction=}. Raise it"
+                )
 
     def __len__(self) -> int:
         return self._tiling.count
@@ -117,22 +137,43 @@ class Windows(SequenceDataset[bytes]):
         strand = "-" if found.minus[0] else "+"
         return Interval(self._genome.name(found.contigs[0]), int(found.starts[0]), int(found.ends[0]), strand)
 
+    def genome_of(self, index: int) -> Path:
+        """The file that `self[index]` comes from.
+
+        Raises:
+            IndexError: There is no such window.
+        """
+        intervals, _ = self._tiling.place(self._checked([index]))
+        return self._genome.file_of(self._tiling.intervals.contigs[intervals[0]]).absolute()
+
     @property
     def fixed_length(self) -> int:
         return self._length
 
+    @property
+    def gives_views(self) -> bool:
+        return self._resident is not None and not self._turns_rna
+
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
+        return RawBatch({None: self._spans(self._locate(indices, draws))})
+
+    def _spans(self, found: Regions) -> Sequences:
+        lengths = np.full(len(found.starts), self._length)
         if self._resident is None:
-            return RawBatch({None: Sequences.of_bytes(self._samples(indices, draws))})
+            limits = found.ends if self._tiling.edge == "pad" else None
+            return genome_spans(self._genome, found.contigs, found.starts, lengths, found.minus, limits)
         genomes, offsets = self._resident
-        found = self._locate(indices, draws)
-        starts, lengths = offsets[found.contigs] + found.starts, np.full(len(indices), self._length)
-        spans = Sequences.of_spans(genomes.bases, starts, lengths, found.ends - found.starts, found.minus)
-        return RawBatch({None: spans})
+        starts, present = offsets[found.contigs] + found.starts, found.ends - found.starts
+        spans = Sequences.of_spans(genomes.bases, starts, lengths, present, found.minus)
+        return turn_resident_rna(spans, self._genome.are_rna(found.contigs)) if self._turns_rna else spans
 
     def resident(self, genomes: ResidentGenomes) -> RawDataset:
-        twin = copy(self)
-        vars(twin)["_resident"] = genomes, genomes.reserve(self._genome, self._tiling.intervals.contigs)
+        tiled, twin = self._tiling.intervals, copy(self)
+        turned = tiled.contigs if self._flip_probability else tiled.contigs[tiled.minus]
+        vars(twin).update(
+            _resident=(genomes, genomes.reserve(self._genome, tiled.contigs)),
+            _turns_rna=bool(self._genome.are_rna(turned).any()),
+        )
         return twin
 
     def _locate(self, indices: Integers, draws: Draws) -> Regions:
@@ -151,13 +192,7 @@ class Windows(SequenceDataset[bytes]):
         return Regions(contigs, starts, np.minimum(starts + self._length, limits), minus)
 
     def _samples(self, indices: Integers, draws: Draws) -> list[bytes]:
-        found = self._locate(indices, draws)
-        columns = (found.contigs.tolist(), found.starts.tolist(), found.ends.tolist(), found.minus.tolist())
-        windows = []
-        for contig, start, end, minus in zip(*columns, strict=True):
-            window = self._genome.read(contig, start, end).ljust(self._length, b"N")
-            windows.append(bases.reverse_complement(window) if minus else window)
-        return windows
+        return as_bytes(self._spans(self._locate(indices, draws)))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -168,5 +203,8 @@ class Windows(SequenceDataset[bytes]):
         yield from (tiled.contigs, tiled.starts, tiled.ends, tiled.minus)
         yield self._length, self._tiling.stride, self._tiling.edge
         yield self._max_shift, self._flip_probability, self._max_n_fraction
-        for index in spread(len(self)):
-            yield self._samples(np.array([index]), Draws())[0]
+        found = self._locate(np.array(spread(len(self))), Draws())
+        for contig, start, end, minus in zip(*(column.tolist() for column in astuple(found)), strict=True):
+            window = self._genome.read(contig, start, end).ljust(self._length, b"N")
+            # Saved states have this with the complement of DNA, even for RNA.
+            yield window.translate(COMPLEMENT)[::-1] if minus else window

@@ -4,17 +4,40 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gputok.io.arrays import Integers
+from gputok.io.arrays import Buffer, Bytes, Integers
+from gputok.io.gather import DNA, RNA, UNKNOWN, copy_windows, find_molecules
 
 CHUNK = 1 << 22
+
+# A layout tells `copy_windows` how a contig is stored. It is five numbers: the contig's length, one of the
+# kinds below, the offset of its first base, and two that depend on the kind. gather.h repeats this.
+LENGTH, KIND, OFFSET = range(3)
+# The bases end to end.
+PLAIN = 0
+# Then come the bases and the bytes in a line. An excerpt's source starts at the window's first base.
+LINES, LINES_EXCERPT = 1, 2
+# Then come the offsets of the runs of N, and of the runs of lower case.
+TWO_BIT, TWO_BIT_BIG_ENDIAN = 3, 4
+
+# To tell RNA from DNA, this many bases are read from the middle of a contig, and then this many.
+_MOLECULE_PROBES = (256, 65_536)
+_PROBED_AT_ONCE = 1024
 
 
 def name_text(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
+
+
+def stack_layouts(lengths: Integers, kind: int, offsets: Integers, *rest: Integers | int) -> Integers:
+    return np.stack(np.broadcast_arrays(lengths, kind, offsets, *(rest or (0, 0))), axis=1, dtype=np.int64)
 
 
 class Genome(ABC):
@@ -26,14 +49,98 @@ class Genome(ABC):
         self._names = b"".join(names)
         self._name_bounds = np.cumsum([0, *map(len, names)])
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "layouts"}
+
     def name(self, contig: int) -> str:
         return name_text(self._names[self._name_bounds[contig] : self._name_bounds[contig + 1]])
 
-    @abstractmethod
-    def read(self, contig: int, start: int, end: int) -> bytes:
-        """The bases from `start` up to `end`, where 0 <= start < end <= the contig's length."""
+    def file_of(self, contig: int) -> Path:
+        return self.path
 
-    def chunks(self, contig: int) -> Iterator[bytes]:
-        length = int(self.lengths[contig])
-        for start in range(0, length, CHUNK):
-            yield self.read(contig, start, min(start + CHUNK, length))
+    def names(self) -> list[bytes]:
+        return [self._names[start:end] for start, end in pairwise(self._name_bounds.tolist())]
+
+    @cached_property
+    def layouts(self) -> Integers:
+        """[contigs, 5]"""
+        return self._list_layouts()
+
+    @abstractmethod
+    def _list_layouts(self) -> Integers: ...
+
+    @property
+    def has_one_source(self) -> bool:
+        """Whether `source` is the same for every window."""
+        return True
+
+    @abstractmethod
+    def source(self, contig: int, start: int, length: int) -> Buffer:
+        """The bytes in which the contig's layout finds this window."""
+
+    def misfit(self, contig: int) -> ValueError:
+        """The error for a contig that is not stored as its layout says."""
+        return ValueError(f"{self.path} is damaged at {self.name(contig)!r}. Copy or download it again")
+
+    def fetch(
+        self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None = None
+    ) -> Bytes:
+        """Windows end to end. N stands before a contig's start, and after its end or the window's limit."""
+        layouts = self.layouts.take(contigs, axis=0)
+        if limits is not None:
+            np.minimum(layouts[:, LENGTH], limits, out=layouts[:, LENGTH])
+        starts, lengths = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(lengths, np.int64)
+        if self.has_one_source:
+            sources = [self.source(0, 0, 0)]
+        else:
+            sources = list(map(self.source, contigs.tolist(), starts.tolist(), lengths.tolist()))
+        bases = np.empty(lengths.sum(), np.uint8)
+        if (done := copy_windows(sources, layouts, starts, lengths, bases)) < len(contigs):
+            raise self.misfit(int(contigs[done]))
+        return bases
+
+    def read(self, contig: int, start: int, end: int) -> bytes:
+        """The bases from `start` up to `end`."""
+        return self.fetch(*np.array([[contig], [start], [end - start]])).tobytes()
+
+    def chunks(self, contigs: Integers) -> Iterator[Bytes]:
+        """Whole contigs end to end, a few megabytes at a time."""
+        counts = -(-self.lengths[contigs] // CHUNK)
+        owners = np.repeat(contigs, counts)
+        starts = (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)) * CHUNK
+        lengths = np.minimum(self.lengths[owners] - starts, CHUNK)
+        cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // CHUNK)) + 1
+        for rows in np.split(np.arange(len(owners)), cuts):
+            yield self.fetch(owners[rows], starts[rows], lengths[rows])
+
+    def are_rna(self, contigs: Integers) -> NDArray[np.bool_]:
+        """Whether each is written with U and no T. One with neither goes by most of the others."""
+        molecules = self._molecules.take(contigs)
+        if not molecules.all():
+            unknown = np.unique(contigs[molecules == UNKNOWN])
+            for new in np.split(unknown, range(_PROBED_AT_ONCE, len(unknown), _PROBED_AT_ONCE)):
+                found = self._probe(new)
+                self._molecules[new] = found if found.all() else np.where(found, found, self._usual_molecule)
+            molecules = self._molecules.take(contigs)
+        is_rna: NDArray[np.bool_] = molecules == RNA
+        return is_rna
+
+    @cached_property
+    def _molecules(self) -> Bytes:
+        return np.zeros(len(self.lengths), np.uint8)
+
+    @cached_property
+    def _usual_molecule(self) -> int:
+        count = len(self.lengths)
+        votes = np.bincount(self._probe(np.arange(0, count, max(1, count // _PROBED_AT_ONCE))), minlength=3)
+        return RNA if votes[RNA] > votes[DNA] else DNA
+
+    def _probe(self, contigs: Integers) -> Bytes:
+        molecules = np.zeros(len(contigs), np.uint8)
+        for size in _MOLECULE_PROBES:
+            rows = np.flatnonzero(molecules == UNKNOWN)
+            sizes = self.lengths[contigs[rows]]
+            lengths = np.minimum(sizes, size)
+            bases = self.fetch(contigs[rows], (sizes - lengths) // 2, lengths)
+            molecules[rows] = find_molecules(bases, np.cumsum(lengths) - lengths, lengths)
+        return molecules

@@ -5,20 +5,28 @@ from __future__ import annotations
 import codecs
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gputok.io.arrays import Buffer, Integers
 from gputok.io.fasta_syntax import HEADER, MARKS, contig_name, kind_of_line
-from gputok.io.genome.base import CHUNK, name_text
-from gputok.io.mapped import Content
+from gputok.io.gather import find_tidy_contigs
+from gputok.io.genome.base import CHUNK, LINES, name_text, stack_layouts
+from gputok.io.mapped import Content, MappedFile
 
 # Headers and comments never come near this. More between two contigs is sequence that an index left out.
 _LONGEST_GAP = 1 << 24
 _NUMBER = re.compile(rb"[0-9]{1,18}")
+_USUAL_INDEX = re.compile(rb"(?:[^\0- ]++(?:\t[0-9]{1,18}+){4}\r?\n)++")
+_FIRST_WORD = re.compile(rb"([^\t]+).*\n")
+_MANY_IN_A_CHUNK = 64
 _SPACE = ord(" ")
 
 
@@ -38,6 +46,22 @@ class Entry(NamedTuple):
         return self.offset + lines * self.line_bytes + column + 1
 
 
+class Index(NamedTuple):
+    """All entries, without an object for each."""
+
+    names: list[bytes]
+    # [contigs, 4]: the other fields of `Entry`.
+    numbers: Integers
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> Index:
+        numbers = np.array([entry[1:] for entry in entries], np.int64).reshape(-1, 4)
+        return cls([entry.name for entry in entries], numbers)
+
+    def entry(self, contig: int) -> Entry:
+        return Entry(self.names[contig], *self.numbers[contig].tolist())
+
+
 class StaleIndexError(ValueError):
     """The .fai does not describe its FASTA file."""
 
@@ -53,15 +77,38 @@ def stale_index(fasta: Path, line: int, fault: str) -> StaleIndexError:
     )
 
 
-def read_index(content: Content) -> list[Entry]:
-    """The entries of the .fai, each checked where its contig starts and ends, which takes no scan."""
-    entries = []
-    position = 0
-    path = fai_path(content.path)
-    for number, line in enumerate(path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        if not line.strip():
+def read_index(content: Content) -> Index:
+    """The .fai, checked where each contig starts and ends, which takes no scan."""
+    index, lines = _parse(fai_path(content.path))
+    count = len(index.names)
+    for contig in np.flatnonzero(~_surely_fit(content, index)).tolist():
+        entry, previous_end = index.entry(contig), index.entry(contig - 1).end if contig else 0
+        if not (_follows_header(content, previous_end, entry) and _has_shape(content, entry)):
+            fault = f"{name_text(entry.name)!r} does not start and end as it says"
+            raise stale_index(content.path, lines[contig], fault)
+    if _headers_between(content, index.entry(count - 1).end if count else 0, content.size) is None:
+        raise stale_index(content.path, count + 1, "more sequence follows its last contig")
+    return index
+
+
+def _parse(path: Path) -> tuple[Index, Sequence[int]]:
+    """The index, and each entry's line."""
+    text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if _USUAL_INDEX.fullmatch(text):
+        numbers = np.loadtxt(
+            BytesIO(text),
+            np.int64,
+            comments=None,
+            delimiter="\t",
+            usecols=(1, 2, 3, 4),
+            ndmin=2,
+            encoding="latin1",
+        )
+        return Index(_FIRST_WORD.findall(text), numbers), range(1, len(numbers) + 1)
+    entries, lines = [], []
+    for number, line in enumerate(text.splitlines(), 1):
+        if not (words := line.split()):
             continue
-        words = line.split()
         # A header may have no name.
         name, fields = b"".join(words[:-4]), words[-4:]
         if len(words) not in (4, 5) or not all(map(_NUMBER.fullmatch, fields)):
@@ -69,14 +116,42 @@ def read_index(content: Content) -> list[Entry]:
                 f"{path}, line {number}: this is not a line of a FASTA index. "
                 "Delete the index, and it will be built again"
             )
-        entry = Entry(name, *map(int, fields))
-        if not (_follows_header(content, position, entry) and _has_shape(content, entry)):
-            raise stale_index(content.path, number, f"{name_text(name)!r} does not start and end as it says")
-        entries.append(entry)
-        position = entry.end
-    if _headers_between(content, position, content.size) is None:
-        raise stale_index(content.path, len(entries) + 1, "more sequence follows its last contig")
-    return entries
+        entries.append(Entry(name, *map(int, fields)))
+        lines.append(number)
+    return Index.of(entries), lines
+
+
+def _surely_fit(content: Content, index: Index) -> NDArray[np.bool_]:
+    """A quick check of many contigs at once. Those that fail it may still fit."""
+    lengths, offsets, line_bases, line_bytes = index.numbers.T
+    lines, columns = np.divmod(lengths - 1, np.maximum(line_bases, 1))
+    ends = np.where(lengths, offsets + lines * line_bytes + columns + 1, offsets)
+    afters = np.append(0, ends)[:-1]
+    names, name_lengths = b"".join(index.names), np.fromiter(map(len, index.names), np.int64, len(ends))
+    name_starts, fit = name_lengths.cumsum() - name_lengths, np.zeros(len(ends), np.bool_)
+    for rows, start, data in _excerpts(content, afters, ends):
+        layouts = stack_layouts(
+            lengths[rows], LINES, offsets[rows] - start, line_bases[rows], line_bytes[rows]
+        )
+        find_tidy_contigs(
+            data, afters[rows] - start, layouts, names, name_starts[rows], name_lengths[rows], fit[rows]
+        )
+    return fit
+
+
+def _excerpts(content: Content, afters: Integers, ends: Integers) -> Iterator[tuple[slice, int, Buffer]]:
+    """Runs of contigs, each with a stretch of the file that holds them and where that starts."""
+    if isinstance(content, MappedFile):
+        yield slice(None), 0, content.data
+        return
+    # A compressed file is worth inflating as a whole only where its contigs are short.
+    cuts = [0, *(np.flatnonzero(np.diff(ends // CHUNK)) + 1).tolist(), len(ends)]
+    for first, end in pairwise(cuts):
+        if (
+            end - first > _MANY_IN_A_CHUNK
+            and 0 <= (start := int(afters[first + 1])) < ends[end - 1] <= start + CHUNK
+        ):
+            yield slice(first + 1, end), start, content.read(start, int(ends[end - 1]) + 1)
 
 
 def _headers_between(content: Content, start: int, end: int) -> list[bytes] | None:

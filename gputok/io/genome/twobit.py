@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import product
 from typing import Literal
 
 import numpy as np
 
-from gputok.io.arrays import Integers
-from gputok.io.genome.base import Genome, name_text
+from gputok.io.arrays import Buffer, Integers
+from gputok.io.genome.base import TWO_BIT, TWO_BIT_BIG_ENDIAN, Genome, name_text, stack_layouts
 from gputok.io.mapped import MappedFile
 
 BYTE_ORDERS: dict[bytes, Literal["little", "big"]] = {
     b"\x43\x27\x41\x1a": "little",
     b"\x1a\x41\x27\x43": "big",
 }
-# From a packed byte to its four letters.
-_LETTERS = np.array(list(product(b"TCAG", repeat=4)), dtype=np.uint8).view(np.uint32).ravel()
-_LOWER_CASE_BIT = 0x20
 
 
 class TwoBit(Genome):
@@ -39,15 +34,13 @@ class TwoBit(Genome):
         super().__init__(file.path, names, lengths)
         self._layouts = np.array(layouts, dtype=np.int64)
 
-    def read(self, contig: int, start: int, end: int) -> bytes:
-        n_runs, lower_runs, offset = self._layouts[contig].tolist()
-        packed = np.frombuffer(self._file.read(offset + start // 4, offset + (end + 3) // 4), dtype=np.uint8)
-        bases = _LETTERS.take(packed).view(np.uint8)[start % 4 :][: end - start]
-        for first, last in self._runs(n_runs, start, end):
-            bases[first:last] = ord("N")
-        for first, last in self._runs(lower_runs, start, end):
-            bases[first:last] |= _LOWER_CASE_BIT
-        return bases.tobytes()
+    def _list_layouts(self) -> Integers:
+        n_runs, lower_runs, offsets = self._layouts.reshape(-1, 3).T
+        kind = TWO_BIT if self._byte_order == "little" else TWO_BIT_BIG_ENDIAN
+        return stack_layouts(self.lengths, kind, offsets, n_runs, lower_runs)
+
+    def source(self, contig: int, start: int, length: int) -> Buffer:
+        return self._file.data
 
     def _directory(self) -> Iterator[tuple[bytes, int]]:
         version = self._number(4)
@@ -64,24 +57,6 @@ class TwoBit(Genome):
             seen.add(name)
             yield name, self._number(name_end, offset_size)
             position = name_end + offset_size
-
-    def _runs(self, table: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-        """The runs that touch a window, counted from its start. A table is a count, starts, then sizes."""
-        count = self._number(table)
-        starts, sizes = table + 4, table + 4 + 4 * count
-        # Searching the file itself spares each process the millions of repeats in a mammal's genome.
-        first, last = (
-            bisect_left(range(count), position, key=lambda run: self._number(starts + 4 * run))
-            for position in (start, end)
-        )
-        first = max(first - 1, 0)
-        run_starts = self._numbers(starts, first, last) - start
-        run_ends = run_starts + self._numbers(sizes, first, last)
-        return zip(np.maximum(run_starts, 0).tolist(), np.maximum(run_ends, 0).tolist(), strict=True)
-
-    def _numbers(self, offset: int, first: int, last: int) -> Integers:
-        raw = self._file.read(offset + 4 * first, offset + 4 * last)
-        return np.frombuffer(raw, dtype="<u4" if self._byte_order == "little" else ">u4").astype(np.int64)
 
     def _number(self, offset: int, size: int = 4) -> int:
         self._require(offset + size)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gputok.io.arrays import Integers
 from gputok.io.genome import Genome
+from gputok.io.genome.choosing import find_alias
 from gputok.io.tables import Frame
 from gputok.io.tables.fields import first_mismatch, parse_numbers
 
@@ -67,11 +68,7 @@ def find_contigs(frame: Frame, column: int, rows: Integers, genome: Genome) -> I
 
 
 def _hint(name: str, contigs: list[str]) -> str:
-    def bare(contig: str) -> str:
-        return contig.lower().removeprefix("chr").replace("mt", "m")
-
-    for contig in contigs:
-        if bare(contig) == bare(name):
-            return f"The genome calls it {contig!r}: rename the contigs of one file to match the other"
+    if (alias := find_alias(name, contigs)) is not None:
+        return f"The genome calls it {alias!r}: rename the contigs of one file to match the other"
     listed = ", ".join(contigs[:5]) + (", ..." if len(contigs) > 5 else "")
     return f"The genome has {listed}. Remove the row, or use the assembly that the rows were made for"

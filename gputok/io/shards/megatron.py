@@ -28,6 +28,7 @@ SUFFIXES: tuple[str, ...] = (".bin", ".idx")
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC = b"MMIDIDX\0\0"
 _TYPE_CODES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
+LENGTH_TYPE, OFFSET_TYPE = np.dtype("<i4"), np.dtype("<i8")
 _ROWS_AT_ONCE = 1 << 16
 _IDS_AT_ONCE = 1 << 22
 
@@ -43,12 +44,17 @@ class Index:
     @classmethod
     def open(cls, path: Path) -> Index:
         with path.open("rb") as file:
-            header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
+            return cls.of(path, file.read(_HEADER.size), path.stat().st_size)
+
+    @classmethod
+    def of(cls, path: Path, start: bytes | memoryview, size: int) -> Index:
+        """From the start of the file, and its size."""
+        header = bytes(start[: _HEADER.size]).ljust(_HEADER.size, b"\0")
         magic, version, code, rows, documents = _HEADER.unpack(header)
         types = {code: name for name, code in _TYPE_CODES.items()}
         if magic != _MAGIC or version != 1 or code not in types:
             raise ValueError(f"{path}: this is not a Megatron index of token ids")
-        if path.stat().st_size < _HEADER.size + 12 * rows + 8 * documents:
+        if size < _HEADER.size + 12 * rows + 8 * documents:
             raise ValueError(f"{path}: the index is truncated")
         return cls(path, np.dtype(types[code]), rows)
 
@@ -64,7 +70,7 @@ class Index:
         """The length of every row, a batch at a time."""
         for first in range(0, self.rows, _ROWS_AT_ONCE):
             count = min(_ROWS_AT_ONCE, self.rows - first)
-            lengths = np.fromfile(self.path, "<i4", count, offset=self.lengths_at + 4 * first)
+            lengths = np.fromfile(self.path, LENGTH_TYPE, count, offset=self.lengths_at + 4 * first)
             if lengths.min() < 0:
                 raise ValueError(f"{self.path}: the index is damaged: a sequence has a negative length")
             yield lengths.astype(np.int64)
@@ -118,12 +124,12 @@ def _write_index(path: Path, lengths: Iterable[Integers], dtype: np.dtype[Any]) 
     """The lengths go to the file as they come and are read back, so any number of rows fits in memory."""
     with path.open("wb") as file:
         file.seek(_HEADER.size)
-        rows = sum(file.write(batch.astype("<i4").data) for batch in lengths) // 4
+        rows = sum(file.write(batch.astype(LENGTH_TYPE).data) for batch in lengths) // 4
         file.flush()
         offset = 0
         for batch in Index(path, dtype, rows).lengths():
             ends = offset + np.cumsum(batch)
-            file.write(((ends - batch) * dtype.itemsize).astype("<i8").data)
+            file.write(((ends - batch) * dtype.itemsize).astype(OFFSET_TYPE).data)
             offset = int(ends[-1])
         for first in range(0, rows + 1, _ROWS_AT_ONCE):
             file.write(np.arange(first, min(first + _ROWS_AT_ONCE, rows + 1), dtype="<i8").data)

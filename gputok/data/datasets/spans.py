@@ -1,0 +1,64 @@
+"""From places in a genome to the sequences of a raw batch, on either strand."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gputok.bases import COMPLEMENT, RNA_COMPLEMENT, with_uracil
+from gputok.data.raw_batch import Sequences
+from gputok.io.arrays import Bytes, Integers
+from gputok.io.gather import reverse_spans
+from gputok.io.genome import Genome
+from gputok.kernels.device import upload
+
+Flags = NDArray[np.bool_]
+
+
+def genome_spans(
+    genome: Genome,
+    contigs: Integers,
+    starts: Integers,
+    lengths: Integers,
+    minus: Flags,
+    limits: Integers | None = None,
+) -> Sequences:
+    """As `Genome.fetch` reads them, and then on their strands."""
+    bases = genome.fetch(contigs, starts, lengths, limits)
+    return stranded(bases, lengths, minus, genome.are_rna(contigs) if np.count_nonzero(minus) else minus)
+
+
+def stranded(bases: Bytes, lengths: Integers, minus: Flags, are_rna: Flags) -> Sequences:
+    """Takes over sequences that lie end to end on the plus strand.
+
+    The kernels turn DNA round as they read it. RNA has another complement, and is turned here.
+    """
+    starts = lengths.cumsum() - lengths
+    if np.count_nonzero(are_rna):
+        turned = minus & are_rna
+        reverse_spans(bases, starts[turned], lengths[turned], RNA_COMPLEMENT)
+        minus = minus & ~are_rna
+    return Sequences(
+        torch.from_numpy(bases), starts, lengths, None, minus if np.count_nonzero(minus) else None
+    )
+
+
+def turn_resident_rna(spans: Sequences, are_rna: Flags) -> Sequences:
+    """Equally long spans of a resident genome, copied out if some RNA among them is on the minus strand."""
+    if spans.minus is None or not (turned := spans.minus & are_rna).any():
+        return spans
+    plain = spans.plain()
+    rows = with_uracil(plain.data.view(len(turned), -1), upload(turned[:, None], plain.data.device))
+    return replace(plain, data=rows.view(-1))
+
+
+def as_bytes(spans: Sequences) -> list[bytes]:
+    """Uses up what `stranded` gave, for a sample's worth of bytes each."""
+    bases = spans.data.numpy()
+    if spans.minus is not None:
+        reverse_spans(bases, spans.starts[spans.minus], spans.lengths[spans.minus], COMPLEMENT)
+    bounds = zip(spans.starts.tolist(), (spans.starts + spans.lengths).tolist(), strict=True)
+    return [bases[start:end].tobytes() for start, end in bounds]

@@ -1,0 +1,67 @@
+"""Choosing contigs by their names, or by glob patterns."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputok.errors import warn
+from gputok.io.genome.base import Genome, name_text
+
+# Ensembl's chromosomes are called 1, 2 and so on.
+Patterns = str | int | Iterable[str | int]
+_WILDCARD = re.compile(r"[*?[]")
+
+
+def choose_contigs(genome: Genome, contigs: Patterns | None, exclude: Patterns | None) -> NDArray[np.bool_]:
+    """For each contig, whether it is among `contigs`, if those are given, and not in `exclude`."""
+    names = list(map(name_text, genome.names()))
+    chosen = np.ones(len(names), np.bool_) if contigs is None else _matches("contigs", contigs, names, genome)
+    return chosen if exclude is None else chosen & ~_matches("exclude", exclude, names, genome)
+
+
+def _matches(argument: str, patterns: Patterns, names: list[str], genome: Genome) -> NDArray[np.bool_]:
+    known, found = set(names), set()
+    for given in (
+        [patterns] if isinstance(patterns, str | bytes) or not isinstance(patterns, Iterable) else patterns
+    ):
+        if not isinstance(given, str | Integral) or isinstance(given, bool):
+            raise TypeError(f"{argument} takes names or glob patterns as str, not {given!r}")
+        pattern = str(given)
+        is_glob = pattern not in known and _WILDCARD.search(pattern)
+        matches = (
+            set(filter(re.compile(fnmatch.translate(pattern)).match, known)) if is_glob else {pattern} & known
+        )
+        found |= matches
+        if matches:
+            continue
+        message = (
+            f"{pattern!r} in {argument}= matches no contig of {genome.path}. {name_hint(pattern, names)}"
+        )
+        # One list of patterns may serve many assemblies, but a misspelt name leaks a held-out contig.
+        if argument == "contigs" or not is_glob:
+            raise ValueError(message)
+        warn(message)
+    return np.fromiter(map(found.__contains__, names), np.bool_, len(names))
+
+
+def name_hint(name: str, names: list[str]) -> str:
+    """What the genome has instead of a name that it lacks."""
+    if (alias := find_alias(name, names)) is not None:
+        return f"The genome calls it {alias!r}"
+    return f"The genome has {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}"
+
+
+def find_alias(name: str, names: Iterable[str]) -> str | None:
+    """The same chromosome in another convention: chr1 and 1, or chrM and MT."""
+
+    def bare(contig: str) -> str:
+        return contig.lower().removeprefix("chr").replace("mt", "m")
+
+    wanted = bare(name)
+    return next((other for other in names if bare(other) == wanted), None)

@@ -1,0 +1,95 @@
+"""Random access to the ids of a corpus in Megatron's format."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputok.io.arrays import Ids, Integers
+from gputok.io.gather import copy_spans
+from gputok.io.mapped import MappedFile, changed_file
+from gputok.io.shards.manifest import Corpus, Manifest, find_manifest
+from gputok.io.shards.megatron import LENGTH_TYPE, OFFSET_TYPE, Index
+
+_data_of = attrgetter("data")
+
+
+class MappedShards:
+    """Rows are numbered through all shards, and so are ids. A corpus that replaces this one is never read."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._ids, self._indexes = (
+            np.array([MappedFile(files[which]) for files in corpus.shards], object) for which in (0, 1)
+        )
+        headers = [Index.of(file.path, file.data, file.size) for file in self._indexes]
+        # `encode` removes the manifest before it replaces any shard, so all of these are of one run.
+        path = find_manifest(corpus.path)
+        if path is None or Manifest.load(path).shards != corpus.manifest.shards:
+            raise changed_file(corpus.path)
+        self.dtype: np.dtype[Any] = np.dtype(corpus.manifest.options.dtype)
+        self._first_rows = np.cumsum([0, *(header.rows for header in headers)])
+        self._first_ids = np.cumsum([0, *(file.size // self.dtype.itemsize for file in self._ids)])
+        self.row_count, self.id_count = int(self._first_rows[-1]), int(self._first_ids[-1])
+        # For each shard, where the length and the offset of row 0 would stand, if it were in that shard.
+        places = np.array([(header.lengths_at, header.offsets_at) for header in headers], np.int64)
+        self._lengths_at, self._offsets_at = (
+            column - self._first_rows[:-1] * entry.itemsize
+            for column, entry in zip(places.reshape(-1, 2).T, (LENGTH_TYPE, OFFSET_TYPE), strict=True)
+        )
+
+    def lengths(self, rows: Integers) -> Integers:
+        return self._entries(rows, self._shards_of(rows), self._lengths_at, LENGTH_TYPE)
+
+    def all_lengths(self) -> Integers:
+        lengths = np.empty(self.row_count, np.int64)
+        for shard, file in enumerate(self._indexes):
+            first, end = self._first_rows[shard : shard + 2]
+            at = self._lengths_at[shard] + first * LENGTH_TYPE.itemsize
+            lengths[first:end] = np.frombuffer(file.data, LENGTH_TYPE, end - first, at)
+            if lengths[first:end].min(initial=0) < 0:
+                raise _damaged(file)
+        return lengths
+
+    def rows(self, rows: Integers) -> tuple[Ids, Integers]:
+        """Their ids end to end, and their lengths."""
+        shards = self._shards_of(rows)
+        lengths = self._entries(rows, shards, self._lengths_at, LENGTH_TYPE)
+        offsets = self._entries(rows, shards, self._offsets_at, OFFSET_TYPE)
+        return self._gather(self._ids, shards, offsets, lengths, self.dtype), lengths
+
+    def stretches(self, starts: Integers, length: int) -> Ids:
+        """`length` ids from each of `starts`, end to end. A stretch may run through several shards."""
+        firsts = self._first_ids.searchsorted(starts, "right") - 1
+        counts = self._first_ids.searchsorted(starts + length) - firsts
+        shards = np.arange(counts.sum()) + (firsts + counts - counts.cumsum()).repeat(counts)
+        starts, lows, highs = starts.repeat(counts), self._first_ids[shards], self._first_ids[shards + 1]
+        begins, ends = np.maximum(starts, lows), np.minimum(starts + length, highs)
+        return self._gather(
+            self._ids, shards, (begins - lows) * self.dtype.itemsize, ends - begins, self.dtype
+        )
+
+    def _shards_of(self, rows: Integers) -> Integers:
+        return self._first_rows[1:].searchsorted(rows, "right")
+
+    def _entries(self, rows: Integers, shards: Integers, tables: Integers, entry: np.dtype[Any]) -> Integers:
+        places = tables.take(shards) + rows * entry.itemsize
+        found = self._gather(self._indexes, shards, places, np.ones(len(rows), np.int64), entry)
+        if (negative := found < 0).any():
+            raise _damaged(self._indexes[shards[negative.argmax()]])
+        return found.astype(np.int64, copy=False)
+
+    def _gather(
+        self, files: NDArray[Any], shards: Integers, offsets: Integers, counts: Integers, dtype: np.dtype[Any]
+    ) -> NDArray[Any]:
+        sources = list(map(_data_of, files if len(files) == 1 else files.take(shards)))
+        found = np.empty(counts.sum(), dtype)
+        if (done := copy_spans(sources, offsets, counts * dtype.itemsize, found)) < len(shards):
+            raise _damaged(self._indexes[shards[done]])
+        return found
+
+
+def _damaged(index: MappedFile) -> ValueError:
+    return ValueError(f"{index.path}: the index is damaged: it has a row that does not lie in the shard")
