@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gputok.kernels.device import Mirrored
 from gputok.kernels.tables import Int64s
 
 # `Channel.kind`: what a cell that holds a token of a text gets.
@@ -25,6 +26,14 @@ OFFSETS: Final = 2  # two numbers a cell
 FIRST_TEXT, FIRST_SKIP, FIRST_KEEP, SECOND_TEXT, SECOND_SKIP, SECOND_KEEP, ROW_END = range(7)
 PLAN_COLUMNS: Final = 7
 UNLIMITED: Final = 2**62
+
+# The label of a cell that is outside the loss.
+IGNORED: Final = -100
+# The generator behind `Masking`, which `draw` in torch_objective.py states. Its numbers have DRAW_BITS bits.
+DRAW_BITS: Final = 30
+DRAW_STEP: Final = 0x9E3779B9
+DRAW_FIRST_FACTOR: Final = 0x7FEB352D
+DRAW_SECOND_FACTOR: Final = 0x846CA68B
 
 
 class Strands(NamedTuple):
@@ -57,7 +66,8 @@ Texts = Spans | tuple[Any, ...]
 class Layout(NamedTuple):
     """Where tokens go. A row is: `before` template tokens, a text, `between`, another text, `after`.
 
-    Without a plan, row i holds text i cut to `budget`, and there is no other text.
+    Without a plan, row i holds text i cut to `budget`, and there is no other text. Packed rows have a plan,
+    and any cells after the last of them are padding.
     """
 
     rows: int
@@ -83,12 +93,54 @@ class Channel(NamedTuple):
     dtype: torch.dtype
 
 
+class Masking(NamedTuple):
+    """Masked language modelling. A token's fate is the lowest of the `span` draws from its position on.
+
+    A wanted token is chosen if its fate is below `chosen`. It then becomes `mask_id` if its fate is below
+    `masked`, and else one of `replacements` if it is below `replaced`.
+    """
+
+    span: int
+    masked: int
+    replaced: int
+    chosen: int
+    mask_id: int
+    replacements: Mirrored  # int32, not empty
+
+
+class Weights(NamedTuple):
+    """A token whose bytes are the share s of lower-case letters weighs (1 - s) + s * lower_case."""
+
+    lower_case: float
+    # float32: each id's share. Without it the shares come from the texts, which must have kept offsets.
+    shares: Mirrored | None
+
+
+class Objective(NamedTuple):
+    """How ids become labels. Without `masking` it is causal: each wanted token is its own label.
+
+    The first token of a packed row then has none, and with `shift` a cell gets the label of the next token
+    in its row. Padding never has a label. An id past the end of a table reads its last entry.
+    """
+
+    wanted: Mirrored | None  # uint8: 1 for each id that may be in the loss. None, if causal, for all
+    masking: Masking | None = None
+    shift: bool = False
+    weights: Weights | None = None
+
+    @property
+    def needs_offsets(self) -> bool:
+        return self.weights is not None and self.weights.shares is None
+
+
 class Outputs(NamedTuple):
     """All that one pass over the rows writes."""
 
     channel: Channel
     mask: bool = False
     positions: bool = False
+    objective: Objective | None = None  # only with a channel of IDS
+    keys: Int64s | None = None  # [rows]: 64 random bits for each row's draws, if there is masking
 
 
 class Placed(NamedTuple):
@@ -96,7 +148,10 @@ class Placed(NamedTuple):
 
     values: Tensor  # with a last dimension of 2 for OFFSETS
     mask: Tensor | None = None  # of the channel's dtype
-    positions: Tensor | None = None  # int64: each token's place in its row, and 0 for padding
+    # int64: each token's place in its row. Padding has 0 or, if packed, counts as one more row.
+    positions: Tensor | None = None
+    labels: Tensor | None = None  # int64
+    weights: Tensor | None = None  # float32: the weight of each label's token, and 0 where there is no label
 
 
 class Tokens(Protocol):

@@ -85,3 +85,16 @@ def _upload_and_finish(array: NDArray[Any], device: torch.device) -> Tensor:
 @cache
 def constant(values: tuple[int, ...], device: torch.device, dtype: type[np.integer] = np.int32) -> Tensor:
     return upload_for_good(np.array(values, dtype), device)
+
+
+class Mirrored:
+    """A read-only array on the host, with a copy on each device that has asked for one."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array = array
+        self._copies: dict[torch.device, Tensor] = {}
+
+    def on(self, device: torch.device) -> Tensor:
+        if device not in self._copies:
+            self._copies[device] = upload_for_good(self.array, device)
+        return self._copies[device]

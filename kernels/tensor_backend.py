@@ -20,6 +20,7 @@ from gputok.kernels.contract import Layout, Outputs, Placed, Spans, Texts
 from gputok.kernels.device import download, upload
 from gputok.kernels.native.backend import FlatTokens, NativeBackend, NativeTokens
 from gputok.kernels.tables import Int64s, Tables
+from gputok.kernels.torch_objective import place_and_label
 
 # The rows of a header, which is int64 [3, B]: each text's number of tokens, where its first lies, its state.
 COUNTS, SOURCES, STATES = range(3)
@@ -47,9 +48,15 @@ class TensorTokens(ABC):
         self.known_counts: Int64s | None = header[COUNTS] if isinstance(header, np.ndarray) else None
         self._known_states: Int64s | None = None
         self.all_direct = False
+        self.texts: Spans | None = None  # on the device and the plus strand, if there are offsets
 
     @abstractmethod
-    def place(self, layout: Layout, outputs: Outputs) -> Placed: ...
+    def _place(self, layout: Layout, outputs: Outputs) -> Placed: ...
+
+    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+        if outputs.objective is None:
+            return self._place(layout, outputs)
+        return place_and_label(self._place, layout, outputs, self.texts)
 
     def flagged(self) -> dict[int, bytes]:
         return self.flagged_texts
@@ -141,6 +148,7 @@ class TensorBackend(ABC):
         spans = span_ops.beside_data(spans)
         watched = watch | self._host_flags(offsets)
         tokens = self._tokenize_spans(spans, watched, offsets)
+        tokens.texts = spans if offsets else None
         if watched and len(numbers := np.flatnonzero(tokens.states() == FLAGGED)):
             texts = dict(zip(numbers.tolist(), span_ops.fetch(spans, numbers), strict=True))
             self._redo_on_host(tokens, numbers, texts.__getitem__, offsets)
@@ -158,6 +166,8 @@ class TensorBackend(ABC):
             longest = int(survey.sizes().max())
             spans = Spans(data, header[SOURCES], header[COUNTS], longest, survey.core.byte_count)
             tokens = self._tokenize_spans(spans, 0, offsets)
+        if offsets:
+            tokens.texts = Spans(data, header[SOURCES], header[COUNTS], len(data), len(data))
         if survey.core.flags & for_host:
             self._redo_on_host(tokens, survey.raising(for_host), survey.core.text_bytes, offsets)
         elif gives_ids or is_direct:

@@ -71,13 +71,13 @@ def _with_spare(ids: Tensor) -> Tensor:
 class TorchTokens(TensorTokens):
     """Every text is stored, or, if there are no `offsets`, spans one byte with each token."""
 
-    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+    def _place(self, layout: Layout, outputs: Outputs) -> Placed:
         channel, device = outputs.channel, self.device_header().device
         plan = self._implied_plan(layout) if layout.plan is None else upload(layout.plan, device)
         fixed = layout.before + layout.between + layout.after
         columns = torch.arange(layout.width, device=device)[None]
         if layout.packed:
-            plan = plan[torch.searchsorted(plan[:, c.ROW_END].contiguous(), columns, right=True)]
+            plan = plan[torch.searchsorted(plan[:-1, c.ROW_END].contiguous(), columns, right=True)]
         else:
             plan = plan[:, None]
         first_keep, second_keep = plan[..., c.FIRST_KEEP], plan[..., c.SECOND_KEEP]
@@ -110,7 +110,7 @@ class TorchTokens(TensorTokens):
         return Placed(
             out.to(channel.dtype).reshape(output_shape(layout, channel)),
             attended.to(channel.dtype) if outputs.mask else None,
-            columns * attended if outputs.positions else None,
+            columns.where(attended, (columns - length) * layout.packed) if outputs.positions else None,
         )
 
     def _implied_plan(self, layout: Layout) -> Tensor:

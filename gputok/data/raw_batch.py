@@ -16,6 +16,7 @@ from gputok.bases import COMPLEMENT
 from gputok.data.origins import Origin, traced
 from gputok.io.arrays import Ids, Integers
 from gputok.io.shards.manifest import Manifest
+from gputok.kernels.contract import Spans, Strands
 from gputok.kernels.device import constant, upload
 
 # A key of a dict sample, a position in a tuple sample, or None where the sample is only a sequence.
@@ -139,6 +140,13 @@ class Sequences:
         if self.minus is not None:
             data = constant(_STRAND_TABLES, device).take(data + tables).to(torch.uint8)
         return Sequences(data.view(-1), np.arange(len(starts)) * width, lengths)
+
+    def spans(self) -> Spans:
+        """The bytes as the kernels take them, where they lie. Only N padding has to be written out first."""
+        own = self if self.present is None else self.plain()
+        strands = None if own.minus is None else Strands(own.minus, COMPLEMENT)
+        starts, lengths = torch.from_numpy(own.starts), torch.from_numpy(own.lengths)
+        return Spans(own.data, starts, lengths, int(own.lengths.max()), int(own.lengths.sum()), strands)
 
     def values(self, are_ids: bool) -> list[Any]:
         """Each sequence on its own, as bytes or as an array of ids."""

@@ -79,21 +79,24 @@ class Encoder:
             )
         return request
 
-    def encode(self, texts: Texts, request: Request) -> Batch:
-        """`texts` is a tuple of str and bytes, or spans on any device."""
+    def encode(self, texts: Texts, request: Request, keys: Int64s | None = None) -> Batch:
+        """`texts` is a tuple of str and bytes, or spans on any device.
+
+        If the request has an objective that masks, `keys` has 64 random bits for each text or pair.
+        """
         if request.device is None and self._is_native_on_cpu and type(texts) is tuple:
             # Asking torch about devices would take a quarter of a short call.
-            return self._finish(self.host, self._tokenize(self.host, texts, request), texts, request)
+            return self._finish(self.host, self._tokenize(self.host, texts, request), texts, request, keys)
         backend, target = self._choose(texts.data.device if isinstance(texts, Spans) else CPU, request)
         with _current(backend.device):
-            batch = self._finish(backend, self._tokenize(backend, texts, request), texts, request)
+            batch = self._finish(backend, self._tokenize(backend, texts, request), texts, request, keys)
         return batch if backend.device == target or request.numpy else batch.to(target)
 
-    def place_stored(self, ids: Spans, request: Request) -> Batch:
+    def place_stored(self, ids: Spans, request: Request, keys: Int64s | None = None) -> Batch:
         """Rows of ids that are already tokenized, without their template, placed like any others."""
         backend = self.backends.on(indexed_device(request.device or ids.data.device))
         with _current(backend.device):
-            return self._finish(backend, backend.adopt(ids), ids, request)
+            return self._finish(backend, backend.adopt(ids), ids, request, keys)
 
     def encode_on_host(self, texts: tuple[Any, ...], request: Request) -> list[int]:
         """One row's ids, whichever back end serves batches."""
@@ -125,12 +128,12 @@ class Encoder:
             return NoTokens(backend.device)
         watch = self._guard.byte_flags if isinstance(texts, Spans) else self._guard.text_flags
         try:
-            tokens = backend.tokenize(texts, watch, request.offsets)
+            tokens = backend.tokenize(texts, watch, request.needs_offsets)
         except TypeError:
             if isinstance(texts, Spans):
                 raise
             # Back ends read only str and bytes. This names any item that cannot become one.
-            tokens = backend.tokenize(immutable_texts(texts, request.is_pair), watch, request.offsets)
+            tokens = backend.tokenize(immutable_texts(texts, request.is_pair), watch, request.needs_offsets)
         if watch and (flagged := tokens.flagged()):
             suspects = self.host.tokenize(tuple(flagged.values()), watch, False)
             self._guard.check(
@@ -141,9 +144,13 @@ class Encoder:
             )
         return tokens
 
-    def _finish(self, backend: Backend, tokens: Tokens, texts: Texts, request: Request) -> Batch:
+    def _finish(
+        self, backend: Backend, tokens: Tokens, texts: Texts, request: Request, keys: Int64s | None
+    ) -> Batch:
         layout = _plan(backend, tokens, texts, request)
-        batch = assemble(request, tokens, layout, lambda ids: self._find_offsets(tokens, layout, ids, texts))
+        batch = assemble(
+            request, tokens, layout, keys, lambda ids: self._find_offsets(tokens, layout, ids, texts)
+        )
         return as_numpy(batch) if request.numpy else batch
 
     def _find_offsets(self, tokens: Tokens, layout: Layout, ids: Tensor, texts: Texts) -> Tensor:

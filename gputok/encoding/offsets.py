@@ -73,7 +73,12 @@ def _text_numbers(layout: Layout, sides: Tensor) -> Tensor:
     if layout.plan is None:
         return torch.arange(layout.rows, device=sides.device)[:, None]
     texts = layout.plan[:, [c.FIRST_TEXT, c.SECOND_TEXT]]
-    texts = np.repeat(texts, row_lengths(layout.plan), axis=0)[None] if layout.packed else texts[:, None]
+    if layout.packed:
+        cells = row_lengths(layout.plan)
+        cells[-1:] += layout.width - cells.sum()
+        texts = np.repeat(texts, cells, axis=0)[None]
+    else:
+        texts = texts[:, None]
     first, second = upload(texts, sides.device).unbind(-1)
     return second.where(sides == 2, first)
 

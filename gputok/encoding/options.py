@@ -13,7 +13,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from gputok.definition.types import Definition, Template
-from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Outputs
+from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Objective, Outputs
 from gputok.kernels.native.backend import NUMPY_TYPES
 from gputok.loading.source import Side, Source
 
@@ -81,11 +81,16 @@ class Request:
     lengths: bool
     numpy: bool
     device: torch.device | None
+    objective: Objective | None = None  # no option: a loader adds it
 
     @cached_property
     def outputs(self) -> Outputs:
         """What the main pass writes. Type ids, the special tokens' mask and offsets take a pass each."""
-        return Outputs(self.ids, self.mask, positions=self.shape == "packed")
+        return Outputs(self.ids, self.mask, positions=self.shape == "packed", objective=self.objective)
+
+    @cached_property
+    def needs_offsets(self) -> bool:
+        return self.offsets or (self.objective is not None and self.objective.needs_offsets)
 
     @cached_property
     def needs_counts(self) -> bool:
@@ -173,8 +178,8 @@ def _shape(options: dict[str, Any]) -> Shape:
     shape: Shape | None = _choice(options, "padding", _PADDINGS, None)
     if not _flag(options, "packed"):
         return shape or "longest"
-    if shape not in (None, "ragged") or options.get("pad_to_multiple_of"):
-        raise ValueError("packed=True has no padding; leave out padding and pad_to_multiple_of")
+    if shape not in (None, "ragged"):
+        raise ValueError("packed=True pads no row; leave out padding, or round up with pad_to_multiple_of")
     if options.get("return_attention_mask"):
         raise ValueError("packed=True gives no attention_mask: with one, models attend across sequences")
     return "packed"

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from gputok.encoding.batch import Batch
 from gputok.encoding.options import Request
-from gputok.encoding.planning import row_lengths
+from gputok.encoding.planning import row_keys, row_lengths
 from gputok.kernels import contract as c
 from gputok.kernels.contract import Layout, Outputs, Placed, Tokens
 from gputok.kernels.device import download, upload
+from gputok.kernels.tables import Int64s
 
 
 class NoTokens:
@@ -35,44 +36,72 @@ class NoTokens:
     def place(self, layout: Layout, outputs: Outputs) -> Placed:
         shape = c.output_shape(layout, outputs.channel)
         out = torch.empty(shape, dtype=outputs.channel.dtype, device=self._device)
-        positions = out.new_empty(shape[:2], dtype=torch.int64) if outputs.positions else None
-        return Placed(out, torch.empty_like(out) if outputs.mask else None, positions)
+        objective = outputs.objective
+        return Placed(
+            out,
+            torch.empty_like(out) if outputs.mask else None,
+            out.new_empty(shape[:2], dtype=torch.int64) if outputs.positions else None,
+            objective and out.new_empty(shape, dtype=torch.int64),
+            objective and objective.weights and out.new_empty(shape, dtype=torch.float32),
+        )
 
 
 def assemble(
-    request: Request, tokens: Tokens, layout: Layout, find_offsets: Callable[[Tensor], Tensor]
+    request: Request,
+    tokens: Tokens,
+    layout: Layout,
+    keys: Int64s | None,
+    find_offsets: Callable[[Tensor], Tensor],
 ) -> Batch:
+    """`keys` has one for each sample, if the request's objective draws."""
     if layout.width >= 2**31 and request.shape == "packed":
         raise ValueError("a packed batch must hold fewer than 2**31 tokens, as cu_seq_lens_q is int32")
-    ids, mask, positions = tokens.place(layout, request.outputs)
+    outputs = request.outputs
+    if keys is not None:
+        outputs = outputs._replace(keys=row_keys(layout, keys, request.overflow))
+    ids, mask, positions, labels, weights = tokens.place(layout, outputs)
     batch = Batch(input_ids=ids)
     if mask is not None:
         batch["attention_mask"] = mask
     for name, channel in request.extras:
         batch[name] = tokens.place(layout, Outputs(channel)).values
     if request.offsets:
-        batch["offset_mapping"] = find_offsets(ids)
-    if layout.plan is None:
-        if request.lengths:
-            batch["length"] = torch.full((layout.rows,), layout.width, device=ids.device)
-        return batch
+        # Offsets are trimmed by what the tokens were before any was masked.
+        unmasked = ids if labels is None else tokens.place(layout, Outputs(request.ids)).values
+        batch["offset_mapping"] = find_offsets(unmasked)
+    if layout.plan is not None:
+        batch = _with_rows(batch, request, layout.plan, layout.width, positions)
+    elif request.lengths:
+        batch["length"] = torch.full((layout.rows,), layout.width, device=ids.device)
+    if labels is not None:
+        batch["labels"] = labels
+    if weights is not None:
+        batch["loss_weights"] = weights
+    return batch
 
-    lengths = row_lengths(layout.plan)
+
+def _with_rows(batch: Batch, request: Request, plan: Int64s, width: int, positions: Tensor | None) -> Batch:
+    """Adds what the plan says of each row."""
+    device, lengths = batch["input_ids"].device, row_lengths(plan)
     if request.shape == "ragged":
         batch = Batch(
             {name: list(flat[0].split_with_sizes(lengths.tolist())) for name, flat in batch.items()}
         )
     elif request.shape == "packed":
         batch["position_ids"] = positions
-        bounds = upload(np.append(0, layout.plan[:, c.ROW_END]).astype(np.int32), ids.device)
-        longest = int(lengths.max(initial=0))
+        ends = plan[:, c.ROW_END]
+        # Padding is one more sequence, so that no token attends to it.
+        padding = width - int(ends[-1]) if len(ends) else 0
+        on_host = np.full(len(ends) + 1 + bool(padding), width, np.int32)
+        on_host[0], on_host[1 : len(ends) + 1] = 0, ends
+        bounds = upload(on_host, device)
+        longest = max(int(lengths.max(initial=0)), padding)
         batch.update(cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, max_length_q=longest, max_length_k=longest)
     if request.lengths:
-        batch["length"] = upload(
-            lengths if layout.packed else np.full_like(lengths, layout.width), ids.device
-        )
+        is_padded = request.shape in ("longest", "max_length")
+        batch["length"] = upload(np.full_like(lengths, width) if is_padded else lengths, device)
     if request.overflow:
-        batch["overflow_to_sample_mapping"] = upload(layout.plan[:, c.FIRST_TEXT].copy(), ids.device)
+        batch["overflow_to_sample_mapping"] = upload(plan[:, c.FIRST_TEXT].copy(), device)
     return batch
 
 

@@ -10,6 +10,9 @@ from gputok.kernels import contract as c
 from gputok.kernels.contract import Layout, Tokens
 from gputok.kernels.tables import Int64s
 
+# Odd, and with random bits in both halves, so that its multiples change all of a key.
+_KEY_STEP = 0x2545F4914F6CDD1D
+
 
 def plan_layout(request: Request, tokens: Tokens, texts: int) -> Layout:
     """Asks `tokens` at most one question, except before an output of gigabytes."""
@@ -20,7 +23,8 @@ def plan_layout(request: Request, tokens: Tokens, texts: int) -> Layout:
         plan = _plan(request, tokens.counts())
         rows, lengths = len(plan), row_lengths(plan)
         if request.shape in ("ragged", "packed"):
-            width = int(lengths.sum())
+            multiple = request.multiple if request.shape == "packed" else 1
+            width = -(-int(lengths.sum()) // multiple) * multiple
         else:
             width = _width(request, int(lengths.min()), int(lengths.max())) if rows else request.width
     elif not texts:
@@ -48,13 +52,22 @@ def row_lengths(plan: Int64s) -> Int64s:
     return lengths
 
 
+def row_keys(layout: Layout, keys: Int64s, overflow: bool) -> Int64s:
+    """Each row's key for its draws, from the samples' keys. The rows of one long text get different ones."""
+    if not overflow:
+        return keys
+    assert layout.plan is not None
+    row_keys: Int64s = keys[layout.plan[:, c.FIRST_TEXT]] + layout.plan[:, c.FIRST_SKIP] * _KEY_STEP
+    return row_keys
+
+
 def require_room_on_host(request: Request, layout: Layout) -> None:
     cells = layout.width if layout.packed else layout.rows * layout.width
     if cells > MANY_CELLS:
         outputs = 1 + request.mask + len(request.extras)
-        positions_and_offsets = 8 * (request.shape == "packed") + 16 * request.offsets
+        wide_outputs = (request.shape == "packed") + (request.objective is not None) + 2 * request.offsets
         require_host_memory(
-            cells * (outputs * request.ids.dtype.itemsize + positions_and_offsets),
+            cells * (outputs * request.ids.dtype.itemsize + 8 * wide_outputs),
             "pass fewer texts, a smaller max_length, a narrower dtype or packed=True, or use Loader's "
             "max_tokens",
         )

@@ -46,9 +46,11 @@ class Tokens:
     def gather(self, header: NDArray[Any], out: NDArray[np.uint8], /) -> None:
         """Copy the texts end to end. `header` gets int64 [3, count]: lengths, starts and zeros."""
 
-    def place(self, *arguments: object) -> tuple[Block, Block | None, Block | None]:
-        """Takes the fields of a `Layout`; a channel's kind, values and item size; and whether to write the
-        mask and the positions. Gives the fields of `Placed`.
+    def place(
+        self, *arguments: object
+    ) -> tuple[Block, Block | None, Block | None, Block | None, Block | None]:
+        """Takes the fields of a `Layout`; a channel's kind, values and item size; whether to write the mask
+        and the positions; and None or the fields of an objective. Gives the fields of `Placed`.
         """
 
 @final

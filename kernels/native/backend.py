@@ -12,7 +12,16 @@ from torch import Tensor
 
 from gputok.kernels import contract as c
 from gputok.kernels import tables as t
-from gputok.kernels.contract import Layout, Outputs, Placed, Spans, Texts, output_shape, place_plain
+from gputok.kernels.contract import (
+    Layout,
+    Objective,
+    Outputs,
+    Placed,
+    Spans,
+    Texts,
+    output_shape,
+    place_plain,
+)
 from gputok.kernels.native import _native
 from gputok.kernels.spans import on_host
 from gputok.kernels.tables import Int32s, Int64s, Tables
@@ -31,12 +40,6 @@ def chosen_isa() -> str:
     if isa not in available:
         raise ValueError(f"GPUTOK_ISA={isa} is not an instruction set of this CPU; choose from {available}")
     return isa
-
-
-def pooled_like(tensor: torch.Tensor) -> torch.Tensor:
-    """An unfilled integer tensor on the host, in pages that have most likely been touched before."""
-    block = _native.empty_block(tensor.nbytes)
-    return torch.from_numpy(np.ndarray(tensor.shape, NUMPY_TYPES[tensor.dtype], block))
 
 
 class FlatTokens(NamedTuple):
@@ -78,16 +81,32 @@ class NativeTokens:
         return self.texts_raising(self._watch)
 
     def place(self, layout: Layout, outputs: Outputs) -> Placed:
-        channel, wants_mask, wants_positions = outputs
+        channel, wants_mask, wants_positions, objective, keys = outputs
         dtype, shape = NUMPY_TYPES[channel.dtype], output_shape(layout, channel)
-        values, mask, positions = self.core.place(
-            *layout, channel.kind, channel.values, dtype.itemsize, wants_mask, wants_positions
+        flat = None if objective is None else _flat_objective(objective, keys)
+        values, mask, positions, labels, weights = self.core.place(
+            *layout, channel.kind, channel.values, dtype.itemsize, wants_mask, wants_positions, flat
         )
         return Placed(
             torch.from_numpy(np.ndarray(shape, dtype, values)),
             None if mask is None else torch.from_numpy(np.ndarray(shape, dtype, mask)),
             None if positions is None else torch.from_numpy(np.ndarray(shape[:2], np.int64, positions)),
+            None if labels is None else torch.from_numpy(np.ndarray(shape, np.int64, labels)),
+            None if weights is None else torch.from_numpy(np.ndarray(shape, np.float32, weights)),
         )
+
+
+def _flat_objective(objective: Objective, keys: Int64s | None) -> tuple[object, ...]:
+    """Arrays and numbers, as outputs.c reads them."""
+    wanted, masking, shift, weights = objective
+    unmasked = (None, 0, 0, 0, 0, 0, None)
+    shares = weights and weights.shares and weights.shares.array
+    return (
+        wanted and wanted.array,
+        shift,
+        *(unmasked if masking is None else (keys, *masking[:-1], masking.replacements.array)),
+        *((False, 1, None) if weights is None else (True, weights.lower_case, shares)),
+    )
 
 
 class NativeBackend:

@@ -24,12 +24,28 @@ typedef struct {
     PyObject *views; /* a list of memoryviews, which keep the arrays of `tables` alive */
 } TablesObject;
 
+/* A batch of texts, read in place, with the ids of those that are not one id a byte. */
+typedef struct {
+    PyObject_HEAD
+    TablesObject *owner;
+    PyObject *sources; /* a tuple of the strs and bytes, which nobody else can change */
+    Py_buffer data;    /* or the buffer that the spans lie in */
+    PyObject *rescans; /* a list of the blocks that hold rescanned texts' tokens */
+    Buffer text_buffer, turned, storage; /* `turned` holds the minus strands */
+    const ByteMap *direct_map;
+    Text *texts;
+    Job job;
+    Py_ssize_t count, bytes, scanned;
+    int flags;
+} Tokens;
+
 extern PyType_Spec tokens_spec;
 extern PyTypeObject *tokens_type;
 
 PyObject *tokenize_texts(TablesObject *self, PyObject *args);
 PyObject *tokenize_spans(TablesObject *self, PyObject *args);
 PyObject *adopt_spans(TablesObject *self, PyObject *args);
+PyObject *place_tokens(Tokens *self, PyObject *args);
 PyObject *decode(PyObject *module, PyObject *args);
 
 /* tables.c. `tables` starts as zeros, and its arrays live as long as the list `views`. After a failure too,

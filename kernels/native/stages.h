@@ -20,6 +20,22 @@ typedef struct {
 
 enum { POSITIONS = OFFSETS + 1 }; /* a kind of output that is no channel in the contract */
 
+/* `Objective` of ../contract.py with its `Masking` and `Weights`, and where they write. */
+typedef struct {
+    const uint8_t *wanted; /* or NULL */
+    const int32_t *replacements;
+    const float *shares; /* or NULL */
+    size_t wanted_count, replacement_count, share_count;
+    ByteMap wanted_map;   /* `wanted` for the ids below 128 */
+    const uint64_t *keys; /* NULL unless there is masking */
+    int64_t span;
+    int32_t masked, replaced, chosen, mask_id;
+    bool shift;
+    float lower_case;
+    int64_t *labels;
+    float *weights; /* or NULL */
+} Objective;
+
 /* One output to write; ../contract.py explains the fields. */
 typedef struct {
     const Text *texts;
@@ -31,6 +47,7 @@ typedef struct {
     const int64_t *values;
     void *out, *mask; /* `mask` may be NULL; both have items of `item_size` bytes */
     bool streams;     /* whether to store around the caches */
+    const Objective *objective; /* or NULL */
 } Placement;
 
 /* The loops that are written once for each instruction set. */

@@ -1,24 +1,8 @@
-/* Tokens: a batch of texts, read in place, with the ids of those that are not one id a byte. */
+/* Makes `Tokens` from strs, bytes or spans, and answers questions about them. */
 #include "binding.h"
 
 #include <string.h>
 #include <structmember.h>
-
-#define MOST_VALUES 67 /* a template's 64 tokens, the two texts and padding */
-
-typedef struct {
-    PyObject_HEAD
-    TablesObject *owner;
-    PyObject *sources; /* a tuple of the strs and bytes, which nobody else can change */
-    Py_buffer data;    /* or the buffer that the spans lie in */
-    PyObject *rescans; /* a list of the blocks that hold rescanned texts' tokens */
-    Buffer text_buffer, turned, storage; /* `turned` holds the minus strands */
-    const ByteMap *direct_map;
-    Text *texts;
-    Job job;
-    Py_ssize_t count, bytes, scanned;
-    int flags;
-} Tokens;
 
 static void free_tokens(Tokens *self) {
     return_buffer(self->text_buffer);
@@ -231,57 +215,6 @@ static PyObject *gather(Tokens *self, PyObject *args) {
     PyBuffer_Release(&header);
     PyBuffer_Release(&out);
     return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the texts do not fit the buffers");
-}
-
-static bool read_values(PyObject *tuple, const Placement *job, int64_t *values) {
-    Py_ssize_t count = PyTuple_Size(tuple);
-    if (count > MOST_VALUES || count != job->before + job->between + job->after + 3) {
-        PyErr_SetString(PyExc_ValueError, "the values do not fit the template");
-        return false;
-    }
-    for (Py_ssize_t i = 0; i < count; i++) values[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
-    return !PyErr_Occurred();
-}
-
-/* A block for every cell of the layout, or None if it is not `wanted`. */
-static PyObject *new_output(const Placement *job, bool wanted, size_t cell_size, void **memory) {
-    size_t size;
-    if (!wanted) return Py_NewRef(Py_None);
-    if (__builtin_mul_overflow(cell_size, job->packed ? 1 : job->rows, &size) || __builtin_mul_overflow(size, job->width, &size))
-        return PyErr_NoMemory();
-    return new_block(size, memory);
-}
-
-static PyObject *place_tokens(Tokens *self, PyObject *args) {
-    long long rows, width, budget, before, between, after;
-    int keep_tail, pad_left, packed, kind, item_size, wants_mask, wants_positions;
-    int64_t values[MOST_VALUES];
-    PyObject *value_tuple, *out = NULL, *mask = NULL, *positions = NULL, *result = NULL;
-    Py_buffer plan;
-    if (!PyArg_ParseTuple(args, "LLLppLLLz*piO!ipp", &rows, &width, &budget, &keep_tail, &pad_left, &before, &between, &after,
-                          &plan, &packed, &kind, &PyTuple_Type, &value_tuple, &item_size, &wants_mask, &wants_positions))
-        return NULL;
-    Placement job = {self->texts, self->direct_map, rows, width, budget, before, between, after,
-                     keep_tail, pad_left, packed, plan.buf, kind, item_size, values, NULL, NULL, false};
-    Placement counting = job;
-    counting.kind = POSITIONS, counting.item_size = sizeof(int64_t);
-    if (self->job.survey || (kind == OFFSETS && !self->job.offsets)) {
-        PyErr_SetString(PyExc_ValueError, "these tokens were not kept");
-    } else if (read_values(value_tuple, &job, values) &&
-               (out = new_output(&job, true, kind == OFFSETS ? sizeof(Span) : (size_t)item_size, &job.out)) &&
-               (mask = new_output(&job, wants_mask, (size_t)item_size, &job.mask)) &&
-               (positions = new_output(&job, wants_positions, sizeof(int64_t), &counting.out))) {
-        PyThreadState *state = release_gil_for(packed ? width : rows * width);
-        place(self->job.isa, &job, self->job.threads);
-        if (wants_positions) place(self->job.isa, &counting, self->job.threads);
-        regain_gil(state);
-        result = PyTuple_Pack(3, out, mask, positions);
-    }
-    Py_XDECREF(out);
-    Py_XDECREF(mask);
-    Py_XDECREF(positions);
-    PyBuffer_Release(&plan);
-    return result;
 }
 
 static PyMethodDef methods[] = {{"extremes", (PyCFunction)extremes, METH_NOARGS, NULL},

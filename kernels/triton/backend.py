@@ -37,7 +37,7 @@ class TritonTokens(TensorTokens):
         super().__init__(header, ids, offsets)
         self._direct_ids, self._data = direct_ids, data
 
-    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+    def _place(self, layout: Layout, outputs: Outputs) -> Placed:
         return place_tokens(
             layout,
             outputs,
@@ -68,7 +68,7 @@ class CharacterTokens(TritonTokens):
         self._write_all()
         super().replace(texts, tokens)
 
-    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+    def _place(self, layout: Layout, outputs: Outputs) -> Placed:
         if self.header is None and _is_plain(layout, outputs) and _is_small(self._spans, layout):
             return write_plain_rows(self._scanner, self._spans, layout, outputs)
         if self.ids is None and not self.all_direct:
@@ -76,7 +76,7 @@ class CharacterTokens(TritonTokens):
                 self._write_kept(layout)
             else:
                 self._write_all()
-        return super().place(layout, outputs)
+        return super()._place(layout, outputs)
 
     def _write_kept(self, layout: Layout) -> None:
         """Stores only what the rows keep, whose size is known without a wait."""

@@ -81,7 +81,7 @@ def write_cells(
     else:
         store_tile(out, first, tl.load(values + slot), last_lane)
     store_tile(mask, first, attended, last_lane)
-    store_tile(positions, first, tl.where(attended, position, 0), last_lane)
+    store_tile(positions, first, tl.where(attended, position, position - length if PACKED else 0), last_lane)
 
 
 @kernel(1024, warps=4, interpreted_size=8192, aligned=("out", "mask", "positions"))

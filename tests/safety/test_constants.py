@@ -18,6 +18,8 @@ def test_constants_are_equal():
     in_python = integers_of(tables) | integers_of(contract)
     # To C the first is a budget like any other, and only Triton hashes pairs of ranks.
     del in_python["UNLIMITED"], in_python["RANK_BITS"]
+    # These do not fit a C enum. The tests of the objectives compare the draws themselves.
+    del in_python["DRAW_STEP"], in_python["DRAW_FIRST_FACTOR"], in_python["DRAW_SECOND_FACTOR"]
     assert integers_of(_native) == in_python
 
 

@@ -7,7 +7,7 @@ import gputok.data
 # How the loader talks to datasets and objectives. The reference does not list these, so they may change.
 INTERNAL = {"read", "lengths_at", "fixed_length", "fingerprint", "stored", "resident"}
 INTERNAL |= {"mapped", "gives_views"}
-INTERNAL |= {"check", "apply", "needs_case"}
+INTERNAL |= {"for_kernels"}
 
 
 def public_objects():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,8 @@ from gputok.data.raw_batch import Sequences, Stored
 from gputok.definition.types import Template
 from gputok.encoding.batch import Batch
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
+from gputok.encoding.options import Request
+from gputok.io.arrays import Integers
 from gputok.kernels.contract import Spans
 
 
@@ -21,14 +24,21 @@ class StoredPlacer:
     The ends are the ids that the corpora of `stored` have around every row. Without a corpus there are none.
     """
 
-    def __init__(self, compiled: CompiledTokenizer, stored: Stored, options: dict[str, Any]) -> None:
-        self._compiled, self._options = compiled, options
+    def __init__(
+        self,
+        compiled: CompiledTokenizer,
+        stored: Stored,
+        options: dict[str, Any],
+        fuse: Callable[[Request], Request],
+    ) -> None:
+        """`fuse` adds the objective to a request."""
+        self._compiled, self._options, self._fuse = compiled, options, fuse
         self._before, self._after = _row_ends(compiled, stored)
         self.ends = len(self._before) + len(self._after)
         types = compiled.definition.post_processor.single.text_types
         before, after = (tuple((token, types[0]) for token in end) for end in (self._before, self._after))
         template = Template(before=before, after=after, text_types=types)
-        self.request = compiled.encoder.request_for_stored(options, template)
+        self.request = fuse(compiled.encoder.request_for_stored(options, template))
 
     def for_rows(self, rows: Sequences) -> StoredPlacer:
         """This placer or, for rows from which a user's dataset has cut the ends, one that adds none."""
@@ -53,13 +63,13 @@ class StoredPlacer:
 
     @cached_property
     def _without_ends(self) -> StoredPlacer:
-        return StoredPlacer(self._compiled, frozenset(), self._options)
+        return StoredPlacer(self._compiled, frozenset(), self._options, self._fuse)
 
-    def place(self, rows: Sequences) -> Batch:
+    def place(self, rows: Sequences, keys: Integers | None) -> Batch:
         counts = rows.lengths - self.ends
         starts, lengths = torch.from_numpy(rows.starts + len(self._before)), torch.from_numpy(counts)
         ids = Spans(rows.data, starts, lengths, int(counts.max()), int(counts.sum()))
-        return self._compiled.encoder.place_stored(ids, self.request)
+        return self._compiled.encoder.place_stored(ids, self.request, keys)
 
 
 def _row_ends(compiled: CompiledTokenizer, stored: Stored) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from gputok.data.arguments import fraction, whole_number
-from gputok.data.objectives.masking import IGNORED, Recipe, mask_by_gap, mask_by_token
+from gputok.data.objectives.masking import Recipe
 from gputok.data.objectives.token_classes import TokenClasses, classify
 from gputok.encoding.batch import Batch
-from gputok.kernels.native.backend import pooled_like
-
-if TYPE_CHECKING:
-    from gputok.tokenizer import Tokenizer
+from gputok.kernels import contract as c
+from gputok.kernels.torch_objective import causal_labels, look_up, loss_weights, mask_tokens
+from gputok.tokenizer import Tokenizer, compiled_of
 
 
 class Objective(ABC):
+    """In a loader, the kernels apply it as they write the rows. Called by hand, it works on placed ids."""
+
+    _classified: tuple[Tokenizer, TokenClasses] | None = None
+
     def __init__(self, letters: str | None, softmask_weight: float | None) -> None:
         if letters is not None and not (isinstance(letters, str) and letters):
             raise ValueError(f'letters must be a str such as "ACGT", not {letters!r}')
@@ -28,12 +31,10 @@ class Objective(ABC):
             raise ValueError(f"softmask_weight must be 0 or more, not {softmask_weight!r}")
         self._letters = letters
         self._softmask_weight = softmask_weight
-        self._tokenizer: Tokenizer | None = None
-        self._tables: dict[torch.device, TokenClasses] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # The tables may be on a GPU, which a worker must not touch.
-        return self.__dict__ | {"_tokenizer": None, "_tables": {}}
+        return self.__dict__ | {"_classified": None}
 
     def __call__(self, batch: Mapping[str, Any], tok: Tokenizer, generator: Generator | None = None) -> Batch:
         """Applies the objective by hand. A `Loader` does it for its own batches.
@@ -56,56 +57,45 @@ class Objective(ABC):
                 "an objective needs input_ids as one tensor: encode with padding or packed=True, "
                 "and without return_tensors='np'"
             )
-        self.check(tok, has_text=False)
-        labelled = Batch(batch)
-        labelled["input_ids"] = ids.clone(memory_format=torch.contiguous_format)
-        self.apply(labelled, tok, generator, lower_case=None)
+        objective, wide = self.for_kernels(tok, has_text=False), ids.long()
+        hidden, labels = self._label(wide, batch, tok, objective, generator)
+        labelled = Batch(batch, input_ids=hidden.to(ids.dtype), labels=labels)
+        if objective.weights and objective.weights.shares:
+            shares = look_up(objective.weights.shares, wide)
+            labelled["loss_weights"] = loss_weights(labels, shares, objective)
         return labelled
 
-    @property
-    def needs_case(self) -> bool:
-        """Whether `apply` has use for each token's share of lower case."""
-        return self._softmask_weight is not None
-
-    def check(self, tok: Tokenizer, has_text: bool) -> None:
-        """Raises if the objective cannot work with this tokenizer."""
-        classes = self._classes(tok, torch.device("cpu"))
-        if self._letters is not None and not len(classes.wanted_ids):
+    def for_kernels(self, tok: Tokenizer, has_text: bool) -> c.Objective:
+        """Raises if the objective cannot work with this tokenizer, on its texts or on ids alone."""
+        if self._classified is None or self._classified[0] is not tok:
+            self._classified = tok, classify(tok, self._letters)
+        classes = self._classified[1]
+        if self._letters is not None and not len(classes.wanted_ids.array):
             raise ValueError(f"no token of the vocabulary is made of letters={self._letters!r}")
-        if self._softmask_weight is not None and not has_text and classes.lower_case is None:
+        objective = self._unweighted(tok, classes)
+        if self._softmask_weight is None:
+            return objective
+        if not has_text and classes.lower_case is None:
             raise ValueError(
                 "softmask_weight needs to know which bases were in lower case, and this tokenizer's ids "
                 "do not say. Give the objective to a Loader over the sequences themselves"
             )
+        shares = None if has_text else classes.lower_case
+        return objective._replace(weights=c.Weights(self._softmask_weight, shares))
 
-    def apply(
-        self, batch: Batch, tok: Tokenizer, generator: Generator | None, lower_case: Tensor | None
-    ) -> None:
-        """Changes `batch` and its ids in place. `lower_case` is each token's share of lower-case bytes."""
-        ids = batch["input_ids"].long()
-        classes = self._classes(tok, ids.device)
-        if self._softmask_weight is not None and lower_case is None and classes.lower_case is not None:
-            lower_case = classes.lower_case[ids]
-        batch["labels"] = labels = self._label(ids, batch, tok, classes, generator)
-        if self._softmask_weight is not None and lower_case is not None:
-            weights = (1 - lower_case) + lower_case * self._softmask_weight
-            batch["loss_weights"] = self._align(weights, 0) * (labels != IGNORED)
-
-    def _classes(self, tok: Tokenizer, device: torch.device) -> TokenClasses:
-        if tok is not self._tokenizer:
-            self._tokenizer, self._tables = tok, {}
-        if device not in self._tables:
-            self._tables[device] = classify(tok, self._letters, device)
-        return self._tables[device]
+    @abstractmethod
+    def _unweighted(self, tok: Tokenizer, classes: TokenClasses) -> c.Objective: ...
 
     @abstractmethod
     def _label(
-        self, ids: Tensor, batch: Batch, tok: Tokenizer, classes: TokenClasses, generator: Generator | None
-    ) -> Tensor: ...
-
-    def _align(self, values: Tensor, fill: int) -> Tensor:
-        """Moves a value for each token to where that token's label stands."""
-        return values
+        self,
+        ids: Tensor,
+        batch: Mapping[str, Any],
+        tok: Tokenizer,
+        objective: c.Objective,
+        generator: Generator | None,
+    ) -> tuple[Tensor, Tensor]:
+        """New inputs and labels, from int64 ids."""
 
 
 class MaskedLM(Objective):
@@ -154,31 +144,42 @@ class MaskedLM(Objective):
                 f"{mask=} and {random=} are shares of the chosen tokens, but add up to more than 1"
             )
 
-    def check(self, tok: Tokenizer, has_text: bool) -> None:
+    def _unweighted(self, tok: Tokenizer, classes: TokenClasses) -> c.Objective:
         if tok.mask_token_id is None:
             raise ValueError(
                 "MaskedLM needs a mask token, and the tokenizer has none. "
                 "Name a token of its vocabulary when you load it: mask_token=..."
             )
-        super().check(tok, has_text)
-        if not len(self._classes(tok, torch.device("cpu")).wanted_ids):
+        if not len(classes.wanted_ids.array):
             raise ValueError(
                 "MaskedLM has nothing to choose: the vocabulary has only special and added tokens"
             )
+        return c.Objective(classes.wanted, self._recipe.masking(tok.mask_token_id, classes.wanted_ids))
 
     def _label(
-        self, ids: Tensor, batch: Batch, tok: Tokenizer, classes: TokenClasses, generator: Generator | None
-    ) -> Tensor:
+        self,
+        ids: Tensor,
+        batch: Mapping[str, Any],
+        tok: Tokenizer,
+        objective: c.Objective,
+        generator: Generator | None,
+    ) -> tuple[Tensor, Tensor]:
         if generator is not None and generator.device.type != ids.device.type:
             raise ValueError(f"the batch is on {ids.device}: pass torch.Generator({str(ids.device)!r})")
-        mask_id = tok.mask_token_id
-        assert mask_id is not None
+        assert objective.wanted and objective.masking
         if not ids.numel():
-            return ids.clone()
-        hide = mask_by_gap if ids.is_cpu else mask_by_token
-        labels = hide(ids.view(-1), self._recipe, classes, mask_id, generator)
-        batch["input_ids"] = ids.to(batch["input_ids"].dtype)
-        return labels.view_as(ids)
+            return ids.clone(), ids.clone()
+        rows = ids.reshape(-1, ids.shape[-1])
+        keys = torch.randint(-(2**63), 2**63 - 1, (len(rows), 1), generator=generator, device=ids.device)
+        if ids.is_cpu:
+            hidden, labels = _mask_natively(rows, keys, tok, objective)
+        else:
+            wanted, positions = (
+                look_up(objective.wanted, rows) != 0,
+                torch.arange(rows.shape[1], device=ids.device),
+            )
+            hidden, labels = mask_tokens(rows, wanted, positions, keys, objective.masking)
+        return hidden.view(ids.shape), labels.view(ids.shape)
 
 
 class CausalLM(Objective):
@@ -202,25 +203,39 @@ class CausalLM(Objective):
         super().__init__(letters, softmask_weight)
         self._shift = shift
 
-    def _label(
-        self, ids: Tensor, batch: Batch, tok: Tokenizer, classes: TokenClasses, generator: Generator | None
-    ) -> Tensor:
-        labels = pooled_like(ids).copy_(ids) if ids.is_cpu else ids.clone()
-        if self._letters is not None:
-            labels.masked_fill_(~classes.wanted[ids], IGNORED)
-        is_packed = "position_ids" in batch
-        if is_packed:
-            labels.masked_fill_(batch["position_ids"] == 0, IGNORED)
-        if "attention_mask" in batch:
-            padding = batch["attention_mask"] == 0
-        elif tok.pad_token_id is not None and not is_packed:
-            padding = ids == tok.pad_token_id
-        else:
-            return self._align(labels, IGNORED)
-        # Shifting would otherwise ask padding on the left to predict the first token.
-        return self._align(labels.masked_fill_(padding, IGNORED), IGNORED).masked_fill_(padding, IGNORED)
+    def _unweighted(self, tok: Tokenizer, classes: TokenClasses) -> c.Objective:
+        return c.Objective(None if self._letters is None else classes.wanted, shift=bool(self._shift))
 
-    def _align(self, values: Tensor, fill: int) -> Tensor:
-        if not self._shift:
-            return values
-        return torch.cat([values[..., 1:], torch.full_like(values[..., :1], fill)], dim=-1)
+    def _label(
+        self,
+        ids: Tensor,
+        batch: Mapping[str, Any],
+        tok: Tokenizer,
+        objective: c.Objective,
+        generator: Generator | None,
+    ) -> tuple[Tensor, Tensor]:
+        is_packed = "position_ids" in batch
+        if "attention_mask" in batch:
+            attended = batch["attention_mask"] != 0
+        elif tok.pad_token_id is not None and not is_packed:
+            attended = ids != tok.pad_token_id
+        else:
+            attended = torch.ones_like(ids, dtype=torch.bool)
+        wanted = attended if objective.wanted is None else look_up(objective.wanted, ids) != 0
+        if is_packed:
+            wanted = wanted & (batch["position_ids"] != 0)
+        return ids.clone(), causal_labels(ids, wanted, attended, objective.shift)
+
+
+def _mask_natively(
+    rows: Tensor, keys: Tensor, tok: Tokenizer, objective: c.Objective
+) -> tuple[Tensor, Tensor]:
+    """What `mask_tokens` gives, many times faster: the rows are placed again, as stored ids are."""
+    count, width = rows.shape
+    spans = c.Spans(rows.contiguous().view(-1), None, keys.new_full((count,), width), width, count * width)
+    layout = c.Layout(count, width, c.UNLIMITED, False, False, 0, 0, 0)
+    ids = c.Channel(c.IDS, (0, 0, 0), torch.int64)
+    outputs = c.Outputs(ids, objective=objective._replace(weights=None), keys=keys.numpy())
+    placed = compiled_of(tok).encoder.host.adopt(spans).place(layout, outputs)
+    assert placed.labels is not None
+    return placed.values, placed.labels

@@ -1,4 +1,4 @@
-"""Which ids stand for sequence, as tables that an objective looks up on the device."""
+"""Which ids stand for sequence, as tables that an objective looks up."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from gputok.definition.types import Definition
-from gputok.kernels.device import upload_for_good
+from gputok.kernels.device import Mirrored
 from gputok.loading.source import ROLES
 from gputok.tokenizer import Tokenizer, compiled_of
 
@@ -19,15 +17,17 @@ _BRACKETED_NAME = re.compile(r"<.+>|\[.+\]", re.DOTALL)
 
 @dataclass(frozen=True)
 class TokenClasses:
-    # bool [V]: the token is sequence, and made of the wanted letters.
-    wanted: Tensor
-    # int64: the ids for which that holds.
-    wanted_ids: Tensor
-    # float32 [V]: the share of the token that is in lower case. None if ids do not tell the cases apart.
-    lower_case: Tensor | None
+    """Tables by id end in an entry for all ids that the vocabulary lacks."""
+
+    # uint8: 1 if the token is sequence, and made of the wanted letters.
+    wanted: Mirrored
+    # int32: the ids for which that holds.
+    wanted_ids: Mirrored
+    # float32: the share of the token that is in lower case. None if ids do not tell the cases apart.
+    lower_case: Mirrored | None
 
 
-def classify(tok: Tokenizer, letters: str | None, device: torch.device) -> TokenClasses:
+def classify(tok: Tokenizer, letters: str | None) -> TokenClasses:
     definition = compiled_of(tok).definition
     reserved = _added_ids(definition) | {definition.model.unk_id}
     reserved |= {getattr(tok, f"{role}_id") for role in ROLES}
@@ -40,17 +40,15 @@ def classify(tok: Tokenizer, letters: str | None, device: torch.device) -> Token
     }
     allowed = None if letters is None else set(letters.upper())
     wanted_ids = [i for i, text in texts.items() if allowed is None or allowed.issuperset(text.upper())]
-    size = max([definition.largest_id, *filter(None, reserved)]) + 1
-    wanted = np.zeros(size, np.bool_)
-    wanted[wanted_ids] = True
+    size = max([definition.largest_id, *filter(None, reserved)]) + 2
+    wanted = np.zeros(size, np.uint8)
+    wanted[wanted_ids] = 1
     lower_case = None
     if _keeps_case(tok):
         shares = np.zeros(size, np.float32)
         shares[list(texts)] = [sum(map(str.islower, text)) / len(text) for text in texts.values()]
-        lower_case = upload_for_good(shares, device)
-    return TokenClasses(
-        upload_for_good(wanted, device), upload_for_good(np.flatnonzero(wanted), device), lower_case
-    )
+        lower_case = Mirrored(shares)
+    return TokenClasses(Mirrored(wanted), Mirrored(np.flatnonzero(wanted).astype(np.int32)), lower_case)
 
 
 def _added_ids(definition: Definition) -> set[int]:
@@ -64,7 +62,7 @@ def _added_ids(definition: Definition) -> set[int]:
 
 def _keeps_case(tok: Tokenizer) -> bool:
     vocab = compiled_of(tok).definition.model.vocab
-    pair = next(
-        ([token, token.upper()] for token in vocab if token.islower() and token.upper() in vocab), None
-    )
-    return pair is not None and tok.tokenize(pair[0]) != tok.tokenize(pair[1])
+    # Only ASCII counts: a byte-level vocabulary spells other bytes with letters such as à and À.
+    lower = (token for token in vocab if token.isascii() and token.islower() and token.upper() in vocab)
+    token = next(lower, None)
+    return token is not None and tok.tokenize(token) != tok.tokenize(token.upper())

@@ -8,15 +8,8 @@ from tokenizers import models, pre_tokenizers, processors
 
 from gputok import Tokenizer
 from gputok.data import CausalLM, Loader, MaskedLM
-from gputok.data.objectives import masking, objectives
 
 X = -100
-
-
-@pytest.fixture(params=["mask_by_gap", "mask_by_token"])
-def either_way(request, monkeypatch):
-    """Runs what a GPU would, too."""
-    monkeypatch.setattr(objectives, "mask_by_gap", getattr(masking, request.param))
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +29,7 @@ def seeded(seed=0):
 
 @pytest.mark.parametrize("span", [1, 6])
 @pytest.mark.parametrize(("probability", "mask", "random"), [(0.15, 0.8, 0.1), (0.5, 0.3, 0.6)])
-def test_shares(either_way, dna, span, probability, mask, random):
+def test_shares(dna, span, probability, mask, random):
     plain = dna([b"A" * 3000] * 100, add_special_tokens=False)
     batch = MaskedLM(probability, mask=mask, random=random, span=span)(plain, dna, seeded())
     chosen = batch.labels != X
@@ -45,17 +38,14 @@ def test_shares(either_way, dna, span, probability, mask, random):
     shares = batch.input_ids[chosen].bincount() / chosen.sum()
     expected = [0, 0, 0, 0, mask, 1 - mask - 0.8 * random, *[random / 5] * 4]
     assert shares.tolist() == pytest.approx(expected, abs=0.015)
-    edges = (
-        chosen.flatten()
-        .diff(prepend=torch.tensor([False]), append=torch.tensor([False]))
-        .nonzero()
-        .view(-1, 2)
-    )
-    assert edges.diff()[1:-1].min() == span
+    # Only the ends of a row cut a span short.
+    for row in chosen[:10]:
+        edges = row.diff(prepend=torch.tensor([False]), append=torch.tensor([False])).nonzero().view(-1, 2)
+        assert edges.diff()[1:-1].min() == span
 
 
 @pytest.mark.parametrize("span", [1, 3])
-def test_every_position_is_as_likely(either_way, dna, span):
+def test_every_position_is_as_likely(dna, span):
     plain, objective, generator = dna("ACGT", add_special_tokens=False), MaskedLM(0.3, span=span), seeded()
     chosen = torch.cat([objective(plain, dna, generator).labels != X for _ in range(1500)])
     assert chosen.float().mean(0).tolist() == pytest.approx([0.3] * 4, abs=0.05)
@@ -64,7 +54,7 @@ def test_every_position_is_as_likely(either_way, dna, span):
 @pytest.mark.parametrize(
     ("letters", "expected"), [(None, "ACGTNacgtn"), ("ACGT", "ACGTacgt"), ("ac", "ACac")]
 )
-def test_only_sequence_is_chosen_or_drawn(either_way, cased, letters, expected):
+def test_only_sequence_is_chosen_or_drawn(cased, letters, expected):
     every_id = {"input_ids": torch.arange(len(cased)).repeat(50, 1)}
     batch = MaskedLM(1.0, mask=0, random=1, letters=letters)(every_id, cased, seeded())
     chosen = batch.labels != X
@@ -90,7 +80,7 @@ def test_ambiguous_codes_are_left_out_of_the_loss(dna, objective):
 
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.uint16])
-def test_input_is_kept_and_generator_decides(either_way, dna, dtype):
+def test_input_is_kept_and_generator_decides(dna, dtype):
     plain = dna([random_dna(300), b"AC"], dtype=dtype)
     before = plain.input_ids.tolist()
     first, again, other = (MaskedLM()(plain, dna, seeded(seed)) for seed in (1, 1, 2))
@@ -100,12 +90,12 @@ def test_input_is_kept_and_generator_decides(either_way, dna, dtype):
 
 
 @pytest.mark.parametrize("probability", [1e-30, 1e-14, 0.001, 0.999])
-def test_extreme_probabilities(either_way, dna, probability):
+def test_extreme_probabilities(dna, probability):
     batch = MaskedLM(probability, mask=1, random=0)(dna("A" * 200_000), dna, seeded())
     assert (batch.input_ids == dna.mask_token_id).float().mean() == pytest.approx(probability, abs=3e-4)
 
 
-def test_nothing_to_choose(either_way, dna):
+def test_nothing_to_choose(dna):
     assert (MaskedLM(0, span=2)(dna("ACGT"), dna).labels == X).all()
     assert (
         MaskedLM(span=3)(dna([]), dna).labels.numel()
