@@ -103,11 +103,17 @@ class Sequences:
 
     @classmethod
     def of_spans(
-        cls, data: Tensor, starts: Integers, lengths: Integers, present: Integers, minus: NDArray[np.bool_]
+        cls,
+        data: Tensor,
+        starts: Integers,
+        lengths: Integers,
+        present: Integers | None,
+        minus: NDArray[np.bool_] | None,
     ) -> Sequences:
         """Leaves out `present` and `minus` where they change nothing."""
-        is_padded = (present < lengths).any()
-        return cls(data, starts, lengths, present if is_padded else None, minus if minus.any() else None)
+        is_padded = present is not None and np.count_nonzero(present < lengths)
+        is_turned = minus is not None and np.count_nonzero(minus)
+        return cls(data, starts, lengths, present if is_padded else None, minus if is_turned else None)
 
     def columns(self) -> tuple[Integers, Integers, Integers, NDArray[np.bool_]]:
         present = self.lengths if self.present is None else self.present
@@ -115,8 +121,9 @@ class Sequences:
         return self.starts, self.lengths, present, minus
 
     def take(self, rows: Rows) -> Sequences:
-        starts, lengths, present, minus = self.columns()
-        return self.of_spans(self.data, starts[rows], lengths[rows], present[rows], minus[rows])
+        present = None if self.present is None else self.present[rows]
+        minus = None if self.minus is None else self.minus[rows]
+        return self.of_spans(self.data, self.starts[rows], self.lengths[rows], present, minus)
 
     def are_rows(self) -> bool:
         """Whether the spans are equally long, and follow one another from the start of `data`."""

@@ -12,7 +12,7 @@ from gputok.io import gather, mapped
 from gputok.io.genome import fai, open_genome
 from gputok.io.genome.base import LINES, PLAIN, TWO_BIT
 
-FORMS = {f"width {width}": fasta(width=width) for width in (1, 15, 16, 17, 60, 64, 10**6)}
+FORMS = {f"width {width}": fasta(width=width) for width in (1, 15, 16, 17, 48, 49, 64, 65, 80, 81, 10**6)}
 FORMS |= {"crlf": fasta().replace(b"\n", b"\r\n"), "bgzip": bgzip(fasta()), "gzip": gzip.compress(fasta())}
 FORMS |= {"2bit": twobit(), "big-endian 2bit": twobit(order=">")}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
+from collections.abc import Callable
 from functools import cached_property
 from multiprocessing import context
 from typing import Any
@@ -59,7 +60,11 @@ class Shards(SequenceDataset[Ids]):
         return self.mapped.row_count
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        return RawBatch({None: Sequences.of_joined_ids(*self.mapped.rows(indices))}, stored=self.stored)
+        return self.read_ahead(indices, draws)(slice(None))
+
+    def read_ahead(self, indices: Integers, draws: Draws) -> Callable[[slice], RawBatch]:
+        read = self.mapped.row_reader(indices)
+        return lambda rows: RawBatch({None: Sequences.of_joined_ids(*read(rows))}, stored=self.stored)
 
     def lengths_at(self, indices: Integers, draws: Draws) -> Integers:
         return (
@@ -73,7 +78,7 @@ class Shards(SequenceDataset[Ids]):
         return frozenset([IdSource.of(self._corpus.manifest, self._corpus.path)])
 
     def _samples(self, indices: Integers, draws: Draws) -> list[Ids]:
-        ids, lengths = self.mapped.rows(indices)
+        ids, lengths = self.mapped.row_reader(indices)(slice(None))
         # A sample that is kept must not keep its whole batch.
         return [row.copy() for row in np.split(ids, lengths.cumsum()[:-1])]
 

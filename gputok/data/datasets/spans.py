@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -27,8 +28,21 @@ def genome_spans(
     limits: Integers | None = None,
 ) -> Sequences:
     """As `Genome.fetch` reads them, and then on their strands."""
-    bases = genome.fetch(contigs, starts, lengths, limits)
-    return stranded(bases, lengths, minus, genome.are_rna(contigs) if np.count_nonzero(minus) else minus)
+    return genome_reader(genome, contigs, starts, lengths, minus, limits)(slice(None))
+
+
+def genome_reader(
+    genome: Genome,
+    contigs: Integers,
+    starts: Integers,
+    lengths: Integers,
+    minus: Flags,
+    limits: Integers | None = None,
+) -> Callable[[slice], Sequences]:
+    """Prepares many windows at once, and gives `genome_spans` for a run of them."""
+    fetch = genome.fetcher(contigs, starts, lengths, limits)
+    are_rna = genome.are_rna(contigs) if np.count_nonzero(minus) else minus
+    return lambda rows: stranded(fetch(rows), lengths[rows], minus[rows], are_rna[rows])
 
 
 def stranded(bases: Bytes, lengths: Integers, minus: Flags, are_rna: Flags) -> Sequences:
@@ -41,9 +55,7 @@ def stranded(bases: Bytes, lengths: Integers, minus: Flags, are_rna: Flags) -> S
         turned = minus & are_rna
         reverse_spans(bases, starts[turned], lengths[turned], RNA_COMPLEMENT)
         minus = minus & ~are_rna
-    return Sequences(
-        torch.from_numpy(bases), starts, lengths, None, minus if np.count_nonzero(minus) else None
-    )
+    return Sequences.of_spans(torch.from_numpy(bases), starts, lengths, None, minus)
 
 
 def turn_resident_rna(spans: Sequences, are_rna: Flags) -> Sequences:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import astuple
 from functools import cached_property
@@ -15,7 +15,7 @@ from gputok.bases import COMPLEMENT
 from gputok.data.arguments import fraction, whole_number
 from gputok.data.datasets.base import RawDataset, SequenceDataset, digest, spread
 from gputok.data.datasets.resident import ResidentGenomes
-from gputok.data.datasets.spans import as_bytes, genome_spans, turn_resident_rna
+from gputok.data.datasets.spans import as_bytes, genome_reader, turn_resident_rna
 from gputok.data.datasets.tiling import Tiling
 from gputok.data.draws import Draws
 from gputok.data.raw_batch import RawBatch, Sequences
@@ -68,7 +68,6 @@ class Windows(SequenceDataset[bytes]):
 
     # In the twin that `resident` makes: the buffer, and where each contig starts in it.
     _resident: tuple[ResidentGenomes, Integers] | None = None
-    _turns_rna = False
 
     def __init__(
         self,
@@ -150,30 +149,25 @@ class Windows(SequenceDataset[bytes]):
     def fixed_length(self) -> int:
         return self._length
 
-    @property
-    def gives_views(self) -> bool:
-        return self._resident is not None and not self._turns_rna
-
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        return RawBatch({None: self._spans(self._locate(indices, draws))})
+        return self.read_ahead(indices, draws)(slice(None))
 
-    def _spans(self, found: Regions) -> Sequences:
-        lengths = np.full(len(found.starts), self._length)
+    def read_ahead(self, indices: Integers, draws: Draws) -> Callable[[slice], RawBatch]:
+        found, lengths = self._locate(indices, draws), np.full(len(indices), self._length)
         if self._resident is None:
             limits = found.ends if self._tiling.edge == "pad" else None
-            return genome_spans(self._genome, found.contigs, found.starts, lengths, found.minus, limits)
+            read = genome_reader(self._genome, found.contigs, found.starts, lengths, found.minus, limits)
+            return lambda rows: RawBatch({None: read(rows)})
         genomes, offsets = self._resident
         starts, present = offsets[found.contigs] + found.starts, found.ends - found.starts
         spans = Sequences.of_spans(genomes.bases, starts, lengths, present, found.minus)
-        return turn_resident_rna(spans, self._genome.are_rna(found.contigs)) if self._turns_rna else spans
+        if spans.minus is not None and (are_rna := self._genome.are_rna(found.contigs)).any():
+            return lambda rows: RawBatch({None: turn_resident_rna(spans.take(rows), are_rna[rows])})
+        return lambda rows: RawBatch({None: spans.take(rows)})
 
     def resident(self, genomes: ResidentGenomes) -> RawDataset:
-        tiled, twin = self._tiling.intervals, copy(self)
-        turned = tiled.contigs if self._flip_probability else tiled.contigs[tiled.minus]
-        vars(twin).update(
-            _resident=(genomes, genomes.reserve(self._genome, tiled.contigs)),
-            _turns_rna=bool(self._genome.are_rna(turned).any()),
-        )
+        twin = copy(self)
+        vars(twin)["_resident"] = genomes, genomes.reserve(self._genome, self._tiling.intervals.contigs)
         return twin
 
     def _locate(self, indices: Integers, draws: Draws) -> Regions:
@@ -192,7 +186,7 @@ class Windows(SequenceDataset[bytes]):
         return Regions(contigs, starts, np.minimum(starts + self._length, limits), minus)
 
     def _samples(self, indices: Integers, draws: Draws) -> list[bytes]:
-        return as_bytes(self._spans(self._locate(indices, draws)))
+        return as_bytes(self.read(indices, draws).sequences[None])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -5,6 +5,8 @@ typedef uint8_t Block __attribute__((vector_size(16), aligned(1), may_alias));
 #define BLOCK ((int64_t)sizeof(Block))
 /* Every letter has this bit. No blank has it, nor has '>' or ';'. */
 #define LETTER_BIT 0x40
+/* Windows are seldom in a cache. Asking this far ahead makes unwrapping them as fast as copying them. */
+#define PREFETCHED 2048
 
 /* Keeps in `common` the bits that all of the bytes have. */
 static inline void copy_line(const uint8_t *from, int64_t count, uint8_t *out, Block *common) {
@@ -44,6 +46,23 @@ static bool has_lines(const Layout *layout) {
     return layout->line_bases > 0 && (is_one_line || layout->line_bytes > layout->line_bases);
 }
 
+/* Whole lines that each follow a bare LF, for as long as they do. Gives their number.
+ * A line takes `blocks` blocks, which is a constant wherever this is inlined. */
+static inline __attribute__((always_inline)) int64_t copy_lines(const uint8_t *from, int64_t width, int blocks,
+                                                                int64_t lines, uint8_t *out, Block *common) {
+    Block bits = *common;
+    int64_t line = 0;
+    for (; line < lines && *from++ == '\n'; line++, from += width, out += width) {
+        __builtin_prefetch((const void *)((uintptr_t)from + PREFETCHED));
+        for (int block = 0; block < blocks; block++) {
+            int64_t at = block < blocks - 1 ? block * BLOCK : width - BLOCK;
+            bits &= *(Block *)(out + at) = *(const Block *)(from + at);
+        }
+    }
+    *common = bits;
+    return line;
+}
+
 static bool unwrap(Source source, const Layout *layout, int64_t start, int64_t count, uint8_t *out) {
     if (!has_lines(layout)) return false;
     int64_t first = place_of(layout, start), last = place_of(layout, start + count - 1);
@@ -55,7 +74,16 @@ static bool unwrap(Source source, const Layout *layout, int64_t start, int64_t c
     Block common = ~(Block){0};
     int64_t done = LESSER(count, width - start % width);
     copy_line(from, done, out, &common);
-    for (from += done; count - done > width; from += gap + width, done += width) {
+    from += done;
+    /* Nearly all genomes have lines of 50, 60, 70 or 80 bases. */
+    if (gap == 1 && width > 3 * BLOCK && width <= 5 * BLOCK) {
+        int64_t lines = (count - done) / width;
+        lines = width <= 4 * BLOCK ? copy_lines(from, width, 4, lines, out + done, &common)
+                                   : copy_lines(from, width, 5, lines, out + done, &common);
+        from += lines * (width + 1);
+        done += lines * width;
+    }
+    for (; count - done > width; from += gap + width, done += width) {
         if (!is_line_end(from, gap)) return false;
         copy_line(from + gap, width, out + done, &common);
     }

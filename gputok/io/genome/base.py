@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -86,18 +86,36 @@ class Genome(ABC):
         self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None = None
     ) -> Bytes:
         """Windows end to end. N stands before a contig's start, and after its end or the window's limit."""
+        return self.fetcher(contigs, starts, lengths, limits)(slice(None))
+
+    def fetcher(
+        self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None = None
+    ) -> Callable[[slice], Bytes]:
+        """Prepares many windows at once, and gives a function that fetches a run of them."""
         layouts = self.layouts.take(contigs, axis=0)
         if limits is not None:
             np.minimum(layouts[:, LENGTH], limits, out=layouts[:, LENGTH])
         starts, lengths = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(lengths, np.int64)
+        sources = self._sources(contigs, starts, lengths)
+
+        def fetch(rows: slice) -> Bytes:
+            sizes = lengths[rows]
+            bases = np.empty(sizes.sum(), np.uint8)
+            if (done := copy_windows(sources(rows), layouts[rows], starts[rows], sizes, bases)) < len(sizes):
+                raise self.misfit(int(contigs[rows][done]))
+            return bases
+
+        return fetch
+
+    def _sources(
+        self, contigs: Integers, starts: Integers, lengths: Integers
+    ) -> Callable[[slice], list[Buffer]]:
         if self.has_one_source:
-            sources = [self.source(0, 0, 0)]
-        else:
-            sources = list(map(self.source, contigs.tolist(), starts.tolist(), lengths.tolist()))
-        bases = np.empty(lengths.sum(), np.uint8)
-        if (done := copy_windows(sources, layouts, starts, lengths, bases)) < len(contigs):
-            raise self.misfit(int(contigs[done]))
-        return bases
+            whole = [self.source(0, 0, 0)]
+            return lambda _: whole
+        return lambda rows: list(
+            map(self.source, *(column[rows].tolist() for column in (contigs, starts, lengths)))
+        )
 
     def read(self, contig: int, start: int, end: int) -> bytes:
         """The bases from `start` up to `end`."""

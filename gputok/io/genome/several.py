@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +18,15 @@ class SeveralGenomes(Genome):
         names = [name for part in parts for name in part.names()]
         super().__init__(path, names, np.concatenate([part.lengths for part in parts]))
         self._parts = list(parts)
-        self._firsts = [0, *np.cumsum([len(part.lengths) for part in parts]).tolist()]
+        self._ends = np.cumsum([len(part.lengths) for part in parts])
+        self._are_mapped = all(part.has_one_source for part in parts)
 
     def _list_layouts(self) -> Integers:
         return np.concatenate([part.layouts for part in self._parts])
 
     def _locate(self, contig: int) -> tuple[Genome, int]:
-        part = bisect_right(self._firsts, contig) - 1
-        return self._parts[part], contig - self._firsts[part]
+        part = int(self._ends.searchsorted(contig, "right"))
+        return self._parts[part], contig - int(self._ends[part - 1] if part else 0)
 
     @property
     def has_one_source(self) -> bool:
@@ -35,6 +35,16 @@ class SeveralGenomes(Genome):
     def source(self, contig: int, start: int, length: int) -> Buffer:
         part, own = self._locate(contig)
         return part.source(own, start, length)
+
+    def _sources(
+        self, contigs: Integers, starts: Integers, lengths: Integers
+    ) -> Callable[[slice], list[Buffer]]:
+        if not self._are_mapped:
+            return super()._sources(contigs, starts, lengths)
+        parts, of_window = np.unique(self._ends.searchsorted(contigs, "right"), return_inverse=True)
+        wholes = [self._parts[part].source(0, 0, 0) for part in parts.tolist()]
+        sources = list(map(wholes.__getitem__, of_window.tolist()))
+        return sources.__getitem__
 
     def misfit(self, contig: int) -> ValueError:
         part, own = self._locate(contig)

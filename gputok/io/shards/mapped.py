@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -53,12 +54,17 @@ class MappedShards:
                 raise _damaged(file)
         return lengths
 
-    def rows(self, rows: Integers) -> tuple[Ids, Integers]:
-        """Their ids end to end, and their lengths."""
+    def row_reader(self, rows: Integers) -> Callable[[slice], tuple[Ids, Integers]]:
+        """Looks many rows up at once. The function gives a run of them: ids end to end, and lengths."""
         shards = self._shards_of(rows)
         lengths = self._entries(rows, shards, self._lengths_at, LENGTH_TYPE)
         offsets = self._entries(rows, shards, self._offsets_at, OFFSET_TYPE)
-        return self._gather(self._ids, shards, offsets, lengths, self.dtype), lengths
+
+        def read(run: slice) -> tuple[Ids, Integers]:
+            counts = lengths[run]
+            return self._gather(self._ids, shards[run], offsets[run], counts, self.dtype), counts
+
+        return read
 
     def stretches(self, starts: Integers, length: int) -> Ids:
         """`length` ids from each of `starts`, end to end. A stretch may run through several shards."""
