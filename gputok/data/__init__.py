@@ -6,22 +6,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gputok.data.datasets.intervals import Intervals
     from gputok.data.datasets.records import Records
     from gputok.data.datasets.shards import Shards
+    from gputok.data.datasets.table import Table
+    from gputok.data.datasets.variants import Variants
     from gputok.data.datasets.windows import Windows
     from gputok.data.loader import Loader
     from gputok.data.objectives import CausalLM, MaskedLM
     from gputok.io.sequences import read_sequences
 
-__all__ = ["CausalLM", "Loader", "MaskedLM", "Records", "Shards", "Windows", "read_sequences"]
+__all__ = [
+    "CausalLM",
+    "Intervals",
+    "Loader",
+    "MaskedLM",
+    "Records",
+    "Shards",
+    "Table",
+    "Variants",
+    "Windows",
+    "read_sequences",
+]
 
 # Reading a file should not cost the seconds that importing torch takes.
 _LAZY_MODULES = {
     "CausalLM": "gputok.data.objectives",
+    "Intervals": "gputok.data.datasets.intervals",
     "Loader": "gputok.data.loader",
     "MaskedLM": "gputok.data.objectives",
     "Records": "gputok.data.datasets.records",
     "Shards": "gputok.data.datasets.shards",
+    "Table": "gputok.data.datasets.table",
+    "Variants": "gputok.data.datasets.variants",
     "Windows": "gputok.data.datasets.windows",
     "read_sequences": "gputok.io.sequences",
 }

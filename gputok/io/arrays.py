@@ -11,3 +11,9 @@ Integers = NDArray[np.int64]
 Buffer = bytes | memoryview | Bytes
 # Token ids, in whichever integer type they are stored.
 Ids = NDArray[np.integer[Any]]
+
+
+def span_indices(starts: Integers, lengths: Integers) -> Integers:
+    """Every index of every span, end to end."""
+    firsts = np.cumsum(lengths) - lengths
+    return np.repeat(starts - firsts, lengths) + np.arange(lengths.sum())

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputok.io.arrays import Integers
+from gputok.io.arrays import Integers, span_indices
 
 END = b"\0"
+_TAKEN_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,8 @@ class Strings:
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Strings:
-        strings = cls.from_data("\0".join([*texts, ""]).encode(errors="surrogateescape"))
-        if len(strings) != len(texts):
-            raise ValueError(f"a zero byte stands in the text {next(t for t in texts if chr(0) in t)[:60]!r}")
-        return strings
+        """None of them may hold a zero byte."""
+        return cls.from_data("\0".join([*texts, ""]).encode(errors="surrogateescape"))
 
     @classmethod
     def from_data(cls, data: bytes) -> Strings:
@@ -49,6 +48,15 @@ class Strings:
         """In bytes."""
         return np.diff(self.bounds) - 1
 
+    def take(self, rows: Integers) -> Strings:
+        sizes = self.bounds[rows + 1] - self.bounds[rows]
+        bounds = np.concatenate([[0], sizes]).cumsum()
+        # A few rows at a time, because each byte has an index of eight.
+        runs = np.array_split(np.arange(len(rows)), bounds[-1] // _TAKEN_BYTES + 1)
+        data = np.frombuffer(self.data, np.uint8)
+        pieces = (data[span_indices(self.bounds[rows[run]], sizes[run])].tobytes() for run in runs)
+        return Strings(b"".join(pieces), bounds)
+
     def as_bytes(self, rows: Integers | None = None) -> list[bytes]:
         if rows is None:
             return self.data.split(END)[:-1]
@@ -56,9 +64,8 @@ class Strings:
         return [self.data[start:end] for start, end in spans]
 
     def as_str(self, rows: Integers | None = None) -> list[str]:
-        if rows is None:
-            return self.data.decode(errors="surrogateescape").split("\0")[:-1]
-        return [text.decode(errors="surrogateescape") for text in self.as_bytes(rows)]
+        data = self.data if rows is None else END.join([*self.as_bytes(rows), b""])
+        return data.decode(errors="surrogateescape").split("\0")[:-1]
 
     def row_at(self, offset: int) -> int:
         """Which string holds this byte of `data`."""

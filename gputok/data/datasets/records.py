@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +22,14 @@ from gputok.io.sequences.spool import Spool
 _PROBE_BYTES = 256
 
 
-class Records(SequenceDataset[bytes]):
+class Records(SequenceDataset[Any]):
     """The whole records of sequence files, as a map-style dataset of `bytes`.
 
     The files are read once, and their sequences are kept in a temporary file.
 
     Args:
         paths: FASTA, FASTQ or one-sequence-a-line files in any compression, or folders of them.
+        names: A sample is `{"name": str, "sequence": bytes}`, with the name that `read_sequences` gives.
         crop: A longer record gives only this many bytes, by default its first.
         random_crop: It gives a stretch that is drawn anew in each epoch instead.
         reverse_complement: The probability that a record changes strand, drawn in each epoch.
@@ -39,12 +41,15 @@ class Records(SequenceDataset[bytes]):
     >>> records = Records("proteins.fa", crop=5)
     >>> list(records), records.lengths.tolist()
     ([b'MKTAY', b'MG'], [5, 2])
+    >>> Records("proteins.fa", names=True)[1]
+    {'name': 'b', 'sequence': b'MG'}
     """
 
     def __init__(
         self,
         paths: str | PathLike[str] | Iterable[str | PathLike[str]],
         *,
+        names: bool = False,
         crop: int | None = None,
         random_crop: bool = False,
         reverse_complement: float = 0.0,
@@ -55,7 +60,7 @@ class Records(SequenceDataset[bytes]):
         self._random_crop = bool(random_crop)
         self._flip_probability = fraction("reverse_complement", reverse_complement)
         files, _ = find_inputs([paths] if isinstance(paths, str | PathLike) else paths)
-        self._spool = Spool([Path(file) for file in files])
+        self._spool = Spool([Path(file) for file in files], names=bool(names))
         if not len(self):
             raise ValueError(f"there are no records in {', '.join(files) or 'an empty list of files'}")
 
@@ -76,10 +81,19 @@ class Records(SequenceDataset[bytes]):
         return lengths if self._crop is None else np.minimum(lengths, self._crop)
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        return RawBatch({None: self._spans(indices, draws)})
+        spans, names = self._spans(indices, draws), self._spool.names
+        if names is None:
+            return RawBatch({None: spans})
+        return RawBatch({"sequence": spans}, {"name": names.as_str(indices)}, "dict")
 
-    def _samples(self, indices: Integers, draws: Draws) -> list[bytes]:
-        return as_bytes(self._spans(indices, draws))
+    def _samples(self, indices: Integers, draws: Draws) -> list[Any]:
+        sequences, names = as_bytes(self._spans(indices, draws)), self._spool.names
+        if names is None:
+            return sequences
+        return [
+            {"name": name, "sequence": text}
+            for name, text in zip(names.as_str(indices), sequences, strict=True)
+        ]
 
     def _spans(self, indices: Integers, draws: Draws) -> Sequences:
         starts = self._spool.bounds[indices]

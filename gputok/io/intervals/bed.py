@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gputok.io.intervals.columns import CONTIG_NAMES, COORDINATE
 from gputok.io.tables import Frame
-from gputok.io.tables.delimited import Heading, NumberedRows, TableText, is_comment
+from gputok.io.tables.delimited import Heading, TableText, is_comment
 
 # The names of the contig, the start and the end, each in the order of preference.
 COORDINATE_NAMES = (
@@ -46,7 +46,8 @@ def read_interval_text(text: TableText) -> Iterator[Frame]:
         heading = Heading(0, "\t", ["", "", ""])
     elif heading.separator not in "\t " or not _is_in_bed_order(heading.names):
         return text.read(heading)
-    return text.frames(heading, _rows(text, heading))
+    rows = (line.split("\t") for line in text.lines_after(heading.line))
+    return text.frames(heading, rows, lambda cells, _: _split("\t".join(cells)), unusual=' "=')
 
 
 def _is_in_bed_order(names: list[str]) -> bool:
@@ -57,13 +58,6 @@ def _is_prose(heading: Heading, first_row: list[str]) -> bool:
     """As in `# the chrom, start and end of each peak`."""
     is_like_bed = len(first_row) >= 3 and len(heading.names) != len(first_row)
     return is_like_bed and (heading.separator != "\t" or not _is_in_bed_order(heading.names))
-
-
-def _rows(text: TableText, heading: Heading) -> NumberedRows:
-    for number, line in enumerate(text.lines_after(heading.line), heading.line + 1):
-        cells = _split(line)
-        if cells and cells != heading.names:
-            yield number, cells
 
 
 def _split(line: str) -> list[str]:

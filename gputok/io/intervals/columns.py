@@ -46,8 +46,8 @@ def read_coordinates(frame: Frame, column: int, expected: str) -> Integers:
     raise frame.error(row, f"expected {expected}, but found {found[:80]!r}. Correct the row, or remove it")
 
 
-def find_contigs(frame: Frame, column: int, rows: Integers, genome: Genome) -> Integers:
-    """For each of `rows`, its contig's position in the genome's list."""
+def find_contigs(frame: Frame, column: int, genome: Genome) -> Integers:
+    """For each row, its contig's position in the genome's list."""
     numbers: dict[str, int] = {}
     repeated = set()
     for contig in range(len(genome.lengths)):
@@ -55,8 +55,8 @@ def find_contigs(frame: Frame, column: int, rows: Integers, genome: Genome) -> I
             repeated.add(name)
     names, codes = frame.text(column).distinct()
     known = np.array([-1 if name in repeated else numbers.get(name, -1) for name in names], np.int64)
-    contigs: Integers = known[codes[rows]]
-    for row in rows[contigs < 0][:1].tolist():
+    contigs: Integers = known[codes]
+    for row in np.flatnonzero(contigs < 0)[:1].tolist():
         name = names[codes[row]]
         if name in repeated:
             cause = (

@@ -19,6 +19,7 @@ from gputok.io.tables import ColumnName, Frame, TableSource, read_frame
 from gputok.io.tables.fields import first_mismatch, parse_numbers, rows_where
 
 _EXPECTED = "a contig, a start and an end (whole numbers from 0), between tabs or spaces or under a heading"
+_BED_NAMES = ("chrom", "start", "end", "name", "score", "strand")
 _SAY_BASE = "Subtract 1 from the starts if they are 1-based, and then call their column chromStart"
 
 
@@ -44,7 +45,7 @@ def read_bed(source: TableSource, genome: Genome) -> Regions:
 def read_regions(
     source: TableSource, genome: Genome, where: Mapping[ColumnName, Any] | None = None
 ) -> tuple[Regions, Frame, Integers]:
-    """The intervals that match `where`, the whole table, and which of its rows they are."""
+    """The intervals that match `where`, their rows of the table, and those rows' numbers."""
     frame = read_frame(source, read_interval_text)
     if not len(frame):
         raise ValueError(
@@ -57,10 +58,12 @@ def read_regions(
             raise frame.error(row, "the lengths are those of 1-based intervals, but this one starts at 0")
         starts = starts - 1
     minus = read_strands(frame, has_known_names)
+    frame = replace(frame, always_text=frozenset([contig_column]), usual_names=_BED_NAMES)
     rows = rows_where(frame, where)
-    regions = Regions(find_contigs(frame, contig_column, rows, genome), starts[rows], ends[rows], minus[rows])
-    _check_bounds(regions, frame, rows, genome)
-    return regions, replace(frame, always_text=frozenset([contig_column])), rows
+    frame = frame.take(rows)
+    regions = Regions(find_contigs(frame, contig_column, genome), starts[rows], ends[rows], minus[rows])
+    _check_bounds(regions, frame, genome)
+    return regions, frame, rows
 
 
 def _coordinate_columns(frame: Frame) -> tuple[int, int, int, bool]:
@@ -108,15 +111,15 @@ def _is_one_based(frame: Frame, start_column: int, spans: Integers) -> bool:
     return False
 
 
-def _check_bounds(regions: Regions, frame: Frame, rows: Integers, genome: Genome) -> None:
+def _check_bounds(regions: Regions, frame: Frame, genome: Genome) -> None:
     sizes = genome.lengths[regions.contigs]
-    for at in np.flatnonzero((regions.starts > regions.ends) | (regions.ends > sizes))[:1]:
-        row, start, end = int(rows[at]), regions.starts[at], regions.ends[at]
+    for row in np.flatnonzero((regions.starts > regions.ends) | (regions.ends > sizes))[:1].tolist():
+        start, end = regions.starts[row], regions.ends[row]
         if start > end:
             raise frame.error(row, f"the start {start} is after the end {end}. Swap them")
         raise frame.error(
             row,
-            f"the interval ends at {end}, past the end of {genome.name(regions.contigs[at])}, which has "
-            f"{sizes[at]} bases in {genome.path}. Check that both files are of the same assembly, or clip "
+            f"the interval ends at {end}, past the end of {genome.name(regions.contigs[row])}, which has "
+            f"{sizes[row]} bases in {genome.path}. Check that both files are of the same assembly, or clip "
             "the interval",
         )

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gputok.errors import warn
-from gputok.io.arrays import Bytes, Integers
+from gputok.io.arrays import Bytes, Integers, span_indices
 from gputok.io.genome import Genome
 from gputok.io.intervals.columns import find_contigs, read_coordinates
-from gputok.io.intervals.vcf import VARIANT_NAMES, read_variant_text
+from gputok.io.intervals.vcf import VARIANT_NAMES, read_variant_text, with_info_fields
 from gputok.io.strings import END, Strings
-from gputok.io.tables import Frame, TableSource, read_frame
+from gputok.io.tables import ColumnName, Frame, TableSource, read_frame
 from gputok.io.tables.fields import first_mismatch
 
 # Each code's position has one bit for each of A, C, G and T that it stands for.
@@ -28,7 +29,6 @@ _ANY_BASE = _CODES.index(b"N")
 _ALLELE = rb"(?!NA\0)[ACGTUMRSVWYHKDBN]+"
 # <DEL> and its kin, a breakend, the `*` of an overlapping deletion, and the `.` of a site with no ALT.
 _SYMBOLIC = re.compile(rb"(?<![^\0])(?:[A-Z]*<[^\0]*>[A-Z]*|[^\0]*[\[\]][^\0]*|\*|\.[A-Z]*|[A-Z]+\.)\0")
-_NEAR_BASES = 1 << 10
 _DIAGNOSED_ROWS = 1000
 
 
@@ -46,8 +46,13 @@ class Alleles:
     alts: Strings
 
 
-def read_variants(source: TableSource, genome: Genome) -> tuple[Alleles, Frame]:
-    """In the table that comes with them, the alleles' columns are called `ref_allele` and `alt_allele`."""
+def read_variants(
+    source: TableSource, genome: Genome, wanted: Iterable[ColumnName] = ()
+) -> tuple[Alleles, Frame]:
+    """The alleles, and a table with a row for each, which has the `wanted` keys of INFO as columns too.
+
+    In that table, the alleles' columns are called `ref_allele` and `alt_allele`.
+    """
     frame = read_frame(source, read_variant_text)
     if not len(frame):
         raise ValueError(f"{frame.label} holds no variants")
@@ -56,36 +61,31 @@ def read_variants(source: TableSource, genome: Genome) -> tuple[Alleles, Frame]:
         raise ValueError(
             f"{frame.label} needs the columns chrom, pos, ref and alt. {frame.describe_columns()}"
         )
-    starts = read_coordinates(frame, position, "a position that is a whole number from 1") - 1
-    rows, alts = _spelled_alleles(frame, alt)
-    refs = _in_capitals(
-        Strings.of(frame.text(ref).as_str(rows)) if _are_split(frame, rows) else frame.text(ref)
-    )
-    for name, alleles in (("REF", refs), ("ALT", alts)):
-        _check_letters(frame, rows, name, alleles)
-    found = Alleles(rows, find_contigs(frame, contig, rows, genome), starts[rows], refs.lengths, alts)
+    rows, alt_numbers, alts = _spelled_alleles(frame, alt)
+    frame = frame.take(rows)
+    positions = read_coordinates(frame, position, "a position that is a whole number from 1")
+    refs = Strings.from_data(frame.text(ref).data.upper())
+    _check_letters(frame, "REF", refs)
+    _check_letters(frame, "ALT", alts)
+    found = Alleles(rows, find_contigs(frame, contig, genome), positions - 1, refs.lengths, alts)
     _check_reference(frame, found, refs, genome)
-    names = [{ref: "ref_allele", alt: "alt_allele"}.get(at, name) for at, name in enumerate(frame.names)]
-    return found, replace(frame, names=names, always_text=frozenset([contig, ref, alt]))
+
+    names, columns = list(frame.names), list(frame.columns)
+    names[ref], names[alt] = "ref_allele", "alt_allele"
+    columns[position], columns[ref], columns[alt] = positions, refs, alts
+    frame = replace(frame, names=names, columns=columns, always_text=frozenset([contig, ref, alt]))
+    return found, with_info_fields(frame, wanted, alt_numbers)
 
 
-def _are_split(frame: Frame, rows: Integers) -> bool:
-    return not np.array_equal(rows, np.arange(len(frame)))
-
-
-def _in_capitals(alleles: Strings) -> Strings:
-    return Strings(alleles.data.upper(), alleles.bounds)
-
-
-def _spelled_alleles(frame: Frame, column: int) -> tuple[Integers, Strings]:
-    """Each ALT that is not symbolic, and its row."""
+def _spelled_alleles(frame: Frame, column: int) -> tuple[Integers, Integers, Strings]:
+    """For each ALT that is not symbolic: its row, its number within the row, and its bases."""
     cells = frame.text(column)
     alts = Strings.from_data(cells.data.upper().replace(b", ", END).replace(b",", END))
     commas = np.flatnonzero(np.frombuffer(cells.data, np.uint8) == ord(","))
     counts = 1 + np.diff(commas.searchsorted(cells.bounds))
-    rows = np.repeat(np.arange(len(cells)), counts)
+    rows, numbers = np.repeat(np.arange(len(cells)), counts), span_indices(np.zeros_like(counts), counts)
     if first_mismatch(alts, _ALLELE) is None:
-        return rows, alts
+        return rows, numbers, alts
     symbolic = alts.bounds.searchsorted([match.start() for match in _SYMBOLIC.finditer(alts.data)])
     if len(symbolic) == len(alts):
         raise ValueError(
@@ -93,28 +93,25 @@ def _spelled_alleles(frame: Frame, column: int) -> tuple[Integers, Strings]:
         )
     if len(symbolic):
         warn(
-            f"{frame.label}: skipped {len(symbolic):,} symbolic allele{'s' * (len(symbolic) > 1)}, which "
-            f"spell no bases. The first is {alts[symbolic[0]]!r}"
+            f"{frame.label}: skipped {len(symbolic):,} symbolic allele{'s' * (len(symbolic) > 1)}, such as "
+            f"{alts[symbolic[0]]!r}, which spells no bases"
         )
-    return np.delete(rows, symbolic), Strings.from_data(_SYMBOLIC.sub(b"", alts.data))
+    kept = np.delete(np.arange(len(alts)), symbolic)
+    return rows[kept], numbers[kept], alts.take(kept)
 
 
-def _check_letters(frame: Frame, rows: Integers, name: str, alleles: Strings) -> None:
-    if (at := first_mismatch(alleles, _ALLELE)) is not None:
-        is_indel = alleles[at] in ("", "-")
-        fix = (
-            "Write an insertion or deletion as VCF does, with the base before it"
-            if is_indel
-            else "Correct it"
-        )
-        raise frame.error(int(rows[at]), f"{name} must be bases, not {alleles[at][:40]!r}. {fix}")
+def _check_letters(frame: Frame, name: str, alleles: Strings) -> None:
+    if (row := first_mismatch(alleles, _ALLELE)) is not None:
+        as_vcf = "Write an insertion or deletion as VCF does, with the base before it"
+        fix = as_vcf if alleles[row] in ("", "-") else "Correct it"
+        raise frame.error(row, f"{name} must be bases, not {alleles[row][:40]!r}. {fix}")
 
 
 def _check_reference(frame: Frame, found: Alleles, refs: Strings, genome: Genome) -> None:
     wrong = np.flatnonzero(~_are_at(genome, found.contigs, found.starts, _bits(refs), refs.lengths))
     if not len(wrong):
         return
-    first = wrong[0]
+    first = int(wrong[0])
     row, contig, start = int(found.rows[first]), int(found.contigs[first]), int(found.starts[first])
     end, size = start + int(refs.lengths[first]), int(genome.lengths[contig])
     if start < 0 or end > size:
@@ -124,7 +121,7 @@ def _check_reference(frame: Frame, found: Alleles, refs: Strings, genome: Genome
             f"{genome.path} has {genome.read(contig, start, min(end, start + 40)).decode(errors='replace')}"
         )
     raise frame.error(
-        row,
+        first,
         f"REF is {refs[first][:40]} at {genome.name(contig)}:{start + 1} (row {row}), but {there}. "
         f"{len(np.unique(found.rows[wrong])):,} of {len(np.unique(found.rows)):,} rows disagree with the "
         f"genome. {_likely_cause(found, refs, wrong[:_DIAGNOSED_ROWS], genome)}",
@@ -134,24 +131,15 @@ def _check_reference(frame: Frame, found: Alleles, refs: Strings, genome: Genome
 def _likely_cause(found: Alleles, refs: Strings, wrong: Integers, genome: Genome) -> str:
     """The first explanation that fits every one of the `wrong` alleles."""
     contigs, starts = found.contigs[wrong], found.starts[wrong]
-    stated, alts = Strings.of(refs.as_str(wrong)), Strings.of(found.alts.as_str(wrong))
+    stated, alts = refs.take(wrong), found.alts.take(wrong)
     backwards = Strings.of([ref[::-1] for ref in stated.as_str()])
     unknown = np.full(int(stated.lengths.sum()), _ANY_BASE, np.uint8)
+    ref_bits, complement = _bits(stated), _COMPLEMENT_BITS[_bits(backwards)]
     explanations = [
-        (1, _bits(stated), stated, "They fit one base further on: the positions seem 0-based, so add 1"),
+        (1, ref_bits, stated, "They fit one base further on: the positions seem 0-based, so add 1"),
         (0, _bits(alts), alts, "The genome has their ALT: REF and ALT seem swapped"),
-        (
-            0,
-            _COMPLEMENT_BITS[_bits(backwards)],
-            stated,
-            "They fit the other strand: give plus-strand alleles",
-        ),
-        (
-            -1,
-            _bits(stated),
-            stated,
-            "They fit one base earlier: 1 seems to have been added to 1-based positions",
-        ),
+        (0, complement, stated, "They fit the other strand: give plus-strand alleles"),
+        (-1, ref_bits, stated, "They fit one base earlier: 1 seems to have been added to 1-based positions"),
         (0, unknown, stated, "The genome has N there: use one that is not hard-masked"),
     ]
     for shift, bits, alleles, cause in explanations:
@@ -169,26 +157,14 @@ def _are_at(
     genome: Genome, contigs: Integers, starts: Integers, bits: Bytes, lengths: Integers
 ) -> NDArray[np.bool_]:
     """Whether each allele is what the genome has at its place."""
+    # In the genome's order, neighbours share a block of a compressed file.
+    order = np.lexsort((starts, contigs))
     firsts = np.cumsum(lengths) - lengths
-    positions = np.repeat(starts - firsts, lengths) + np.arange(len(bits))
-    there = _BASE_BITS[_bases_at(genome, np.repeat(contigs, lengths), positions)]
+    there = np.empty_like(bits)
+    bases = genome.fetch(contigs[order], starts[order], lengths[order])
+    there[span_indices(firsts[order], lengths[order])] = _BASE_BITS[bases]
     # VCF spells an ambiguity code of the genome, such as R, as one of its bases or as N.
     is_ambiguous = (there & (there - 1) != 0) & (there != _ANY_BASE)
     fits = (there == bits) | (is_ambiguous & (there & bits != 0))
-    return np.logical_and.reduceat(fits, firsts)
-
-
-def _bases_at(genome: Genome, contigs: Integers, positions: Integers) -> Bytes:
-    """Zero outside a contig. Neighbours share one read, and the file is read in order."""
-    bases = np.zeros(len(positions), np.uint8)
-    inside = np.flatnonzero((positions >= 0) & (positions < genome.lengths[contigs]))
-    order = inside[np.lexsort((positions[inside], contigs[inside]))]
-    # A group's reads are at most 32 MB in all.
-    for group in np.array_split(order, len(order) // (1 << 15) + 1) if len(order) else ():
-        own, places = contigs[group], positions[group]
-        opens = np.append(True, (np.diff(own) != 0) | (np.diff(places) > _NEAR_BASES))
-        starts, ends = places[opens], places[np.roll(opens, -1)] + 1
-        read = b"".join(map(genome.read, own[opens].tolist(), starts.tolist(), ends.tolist()))
-        shifts = np.cumsum(ends - starts) - ends
-        bases[group] = np.frombuffer(read, np.uint8)[places + shifts[np.cumsum(opens) - 1]]
-    return bases
+    are_inside = (starts >= 0) & (starts + lengths <= genome.lengths[contigs])
+    return are_inside & np.logical_and.reduceat(fits, firsts)

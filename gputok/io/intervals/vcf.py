@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
+from gputok.io.arrays import Integers
 from gputok.io.intervals.columns import CONTIG_NAMES
 from gputok.io.strings import Strings
 from gputok.io.tables import ColumnName, Frame
-from gputok.io.tables.delimited import Heading, NumberedRows, TableText, is_comment
+from gputok.io.tables.delimited import Heading, Row, TableText, is_comment
 
 # The names of the contig, the position and the two alleles, each in the order of preference.
 VARIANT_NAMES = (
@@ -25,7 +27,7 @@ _LEAST_COLUMNS = 5
 
 def read_variant_text(text: TableText) -> Iterator[Frame]:
     heading = text.find_heading(lambda names: all(set(names) & set(known) for known in VARIANT_NAMES))
-    first = next((line for line in text.head if line.strip() and not is_comment(line)), "")
+    first = text.first_line()
     if heading is None:
         # `bcftools view -H` and `grep -v '#'` leave only the rows.
         if first and not re.match(r"\S+\t\d+\t\S+\t[A-Za-z]+\t\S+\t[-+.\deE]+\t\S+\t\S", first):
@@ -40,29 +42,30 @@ def read_variant_text(text: TableText) -> Iterator[Frame]:
     if not is_vcf or heading.separator not in "\t ":
         return text.read(heading)
     text.check_title(heading)
-    return text.frames(heading._replace(names=fixed), _rows(text, heading.line, len(fixed)))
+    width = len(fixed)
+    rows = (line.split("\t", width)[:width] for line in text.lines_after(heading.line))
+    return text.frames(heading._replace(names=fixed), rows, partial(_mended, text, width), unusual='"')
 
 
-def _rows(text: TableText, heading_line: int, width: int) -> NumberedRows:
-    for number, line in enumerate(text.lines_after(heading_line), heading_line + 1):
-        cells = line.split("\t", width)
-        if len(cells) < width:
-            cells = line.split(None, width)
-        # A spreadsheet quotes the cells that have commas.
-        if '"' in line:
-            cells = [cell.strip().strip('"') for cell in cells]
-        if not any(map(str.strip, cells)) or is_comment(cells[0]):
-            continue
-        # A download that broke off inside ALT would leave another allele.
-        if len(cells) < min(width, _LEAST_COLUMNS + 1):
-            raise text.error(
-                number, f"this row has {len(cells)} of the heading's {width} columns: is the file cut short?"
-            )
-        yield number, cells[:width]
+def _mended(text: TableText, width: int, cells: Row, line: int) -> Row:
+    if len(cells) < width:
+        cells = " ".join(cells).split(None, width)[:width]
+    # A spreadsheet quotes the cells that have commas.
+    cells = [cell.strip().strip('"') for cell in cells]
+    if not any(cells) or is_comment(cells[0]):
+        return []
+    # A download that broke off inside ALT would leave another allele.
+    if len(cells) < min(width, _LEAST_COLUMNS + 1):
+        cause = f"this row has {len(cells)} of the heading's {width} columns: is the file cut short?"
+        raise text.error(line, cause)
+    return cells
 
 
-def with_info_fields(frame: Frame, wanted: Iterable[ColumnName]) -> Frame:
-    """Adds a column for each key of INFO among `wanted`. A flag is 1 or 0, and an absent value is empty."""
+def with_info_fields(frame: Frame, wanted: Iterable[ColumnName], alt_numbers: Integers) -> Frame:
+    """Adds a column for each key of INFO among `wanted`. A flag is 1 or 0, and an absent value is empty.
+
+    Each row stands for one ALT of its line, and `alt_numbers` says for which, from 0.
+    """
     if (info := frame.find(["info"])) is None:
         return frame
     for key in wanted:
@@ -70,8 +73,14 @@ def with_info_fields(frame: Frame, wanted: Iterable[ColumnName]) -> Frame:
             continue
         pattern = re.compile(rf"(?:^|;){re.escape(key)}(?:=([^;]*)|(?=;|$))")
         found = list(map(pattern.search, frame.text(info).as_str()))
-        if any(found):
-            is_flag = not any(match and match[1] is not None for match in found)
-            cells = [str(int(bool(match))) if is_flag else (match and match[1]) or "" for match in found]
-            frame = replace(frame, names=[*frame.names, key], columns=[*frame.columns, Strings.of(cells)])
+        declared = re.search(rf"INFO=<ID={re.escape(key)},\s*Number=([^,]*)", frame.preamble)
+        if not declared and not any(found):
+            continue
+        cells = [(match and match[1]) or "" for match in found]
+        if declared[1] == "0" if declared else not any(cells):
+            cells = ["1" if match else "0" for match in found]
+        elif declared and declared[1] == "A":
+            pairs = zip(cells, alt_numbers.tolist(), strict=True)
+            cells = ["".join(cell.split(",")[number : number + 1]) for cell, number in pairs]
+        frame = replace(frame, names=[*frame.names, key], columns=[*frame.columns, Strings.of(cells)])
     return frame

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gputok.errors import warn
 from gputok.io.arrays import Integers
 from gputok.io.strings import END, Strings
 from gputok.io.tables.frame import ColumnName, Frame
 
 # The user's choice: one column, several, or a dict that gives each a new name. None is all that have a name.
-Columns = ColumnName | Iterable[ColumnName] | Mapping[ColumnName, str] | None
+Columns = ColumnName | Collection[ColumnName] | Mapping[ColumnName, str] | None
+Sample = dict[ColumnName, Any]
 LABEL_NAMES = ("labels", "label")
 # What R, pandas, spreadsheets and VCF write for a missing value. It is a pattern for one cell.
 MISSING = rb"(?:NA|N/A|n/a|#N/A|<NA>|NaN|nan|NULL|null|None|\.|)"
@@ -52,30 +54,35 @@ class Fields:
     """Some columns of a table, with no Python object for each row."""
 
     def __init__(
-        self, frame: Frame, columns: Columns, rows: Integers, own: Iterable[str], used: Iterable[int] = ()
+        self, frame: Frame, columns: Columns, own: Collection[str], used: Iterable[int] = ()
     ) -> None:
-        """`rows` will be read, `own` are the dataset's own fields, and `used` does not ride by default."""
+        """`own` are the dataset's own fields, and the `used` columns do not ride along by default."""
         self._values: dict[ColumnName, Values] = {}
-        taken = set[ColumnName](own)
         for number, name in _chosen(frame, columns, set(used)):
-            if name in taken:
-                raise ValueError(
-                    f"{frame.label}: the column {frame.name_of(number)!r} would give the samples a second "
-                    f"field {name!r}. Pick the columns with columns=[...], or rename them with "
-                    "columns={old: new}"
-                )
-            taken.add(name)
-            self._values[name] = _labels(frame, number, rows) if name == "labels" else typed(frame, number)
+            if name not in own and name not in self._values:
+                self._values[name] = _labels(frame, number) if name == "labels" else typed(frame, number)
+                continue
+            clash = (
+                f"{frame.label}: the column {frame.name_of(number)!r} would be a second field {name!r} of "
+                "the samples. Pick the columns with columns=[...], or rename them with columns={old: new}"
+            )
+            if columns is not None or name not in own:
+                raise ValueError(clash)
+            warn(f"{clash}. It is left out")
 
-    def at(self, rows: Integers) -> dict[ColumnName, list[Any]]:
-        """As Python's own values, which become int64 and float32 tensors."""
-        return {name: _as_list(values, rows) for name, values in self._values.items()}
+    def at(self, rows: Integers) -> dict[ColumnName, list[Any] | NDArray[Any]]:
+        return {name: _take(values, rows) for name, values in self._values.items()}
 
 
-def _as_list(values: Values, rows: Integers) -> list[Any]:
+def _take(values: Values, rows: Integers) -> list[Any] | NDArray[Any]:
     if isinstance(values, np.ndarray):
-        return list(values[rows].tolist())
+        return values[rows]
     return values.as_str(rows) if isinstance(values, Strings) else [values[row] for row in rows.tolist()]
+
+
+def listed(columns: Columns) -> list[ColumnName]:
+    """The columns that the user named."""
+    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
 
 
 def _chosen(frame: Frame, columns: Columns, used: set[int]) -> list[tuple[int, ColumnName]]:
@@ -93,11 +100,7 @@ def _chosen(frame: Frame, columns: Columns, used: set[int]) -> list[tuple[int, C
         return [(at, field_name(name)) for at, name in enumerate(frame.names) if name and at not in used]
     if isinstance(columns, Mapping):
         return [(number_of(column), name) for column, name in columns.items()]
-    listed = [columns] if isinstance(columns, str | int) else list(columns)
-    found = zip(map(number_of, listed), listed, strict=True)
-    return [
-        (at, field_name(column if isinstance(column, str) else frame.name_of(at))) for at, column in found
-    ]
+    return [(number_of(column), field_name(column)) for column in listed(columns)]
 
 
 def first_mismatch(cells: Strings, pattern: bytes) -> int | None:
@@ -106,10 +109,13 @@ def first_mismatch(cells: Strings, pattern: bytes) -> int | None:
     return None if matched is None or matched.end() == len(cells.data) else cells.row_at(matched.end())
 
 
-def first_missing(cells: Strings) -> int | None:
-    short = np.flatnonzero(cells.lengths <= len("#N/A"))
-    found = _MISSING_CELL.search(END.join([*cells.as_bytes(short), b""]))
-    return None if found is None else int(short[found.string.count(END, 0, found.start())])
+def first_match(cells: Strings, pattern: bytes) -> int | None:
+    """The first row that the pattern matches whole."""
+    # Each cell but the first follows a zero byte, which the search can skip to.
+    if len(cells) and re.match(rb"(?:%b)\0" % pattern, cells.data):
+        return 0
+    found = re.search(rb"\0(?:%b)\0" % pattern, cells.data)
+    return None if found is None else cells.row_at(found.start() + 1)
 
 
 def parse_numbers(data: bytes, dtype: type[np.number[Any]]) -> NDArray[Any]:
@@ -149,36 +155,26 @@ def _typed_objects(values: list[Any]) -> Values:
     return _Pickles.of(value.tolist() if isinstance(value, np.ndarray) else value for value in values)
 
 
-def _labels(frame: Frame, number: int, rows: Integers) -> Values:
+def _labels(frame: Frame, number: int) -> Values:
     """One gap or stray word would turn classes into floats or text, and so change a model's loss."""
-    name, cells = frame.name_of(number), frame.columns[number]
-    # Rows that are left out have no say in the type.
-    kept = Strings.of(cells.as_str(rows)) if isinstance(cells, Strings) else cells[rows]
-    values = typed(Frame(frame.label, [""], [kept]), 0)
-    gap: int | None = None
+    name, cells, values = frame.name_of(number), frame.columns[number], typed(frame, number)
     if isinstance(values, np.ndarray):
-        gap = next(iter(np.flatnonzero(values != values)), None)
-    elif isinstance(kept, Strings):
-        gap = next(iter(np.flatnonzero(kept.lengths == 0)), None)
+        are_gaps = values != values
     else:
-        gap = next((row for row, value in enumerate(kept) if value is None), None)
-    if gap is not None:
-        cause = (
-            f"the label in column {name!r} is missing. Remove the row, or leave the column out with columns="
-        )
-        raise frame.error(int(rows[gap]), cause)
+        are_gaps = cells.lengths == 0 if isinstance(cells, Strings) else np.array([v is None for v in cells])
+    for row in np.flatnonzero(are_gaps)[:1].tolist():
+        fix = "Remove the row, or leave the column out with columns="
+        raise frame.error(row, f"the label in column {name!r} is missing. {fix}")
     if isinstance(values, np.ndarray):
         # A loss takes classes as integers only.
-        spread = np.zeros(len(frame), np.float64 if values.dtype.kind == "f" else np.int64)
-        spread[rows] = values
-        return spread
-    if isinstance(kept, Strings) and (odd := _odd_number(kept)) is not None:
+        return values.astype(np.int64) if values.dtype == np.bool_ else values
+    if isinstance(cells, Strings) and (odd := _odd_number(cells)) is not None:
         raise frame.error(
-            int(rows[odd]),
-            f"the label {kept[odd]!r} in column {name!r} stands among numbers, and is not a plain one. "
+            odd,
+            f"the label {cells[odd]!r} in column {name!r} stands among numbers, and is not a plain one. "
             "Write it with a decimal point, and without thousands separators or units",
         )
-    return typed(frame, number)
+    return values
 
 
 def _odd_number(labels: Strings) -> int | None:
@@ -200,9 +196,8 @@ def rows_where(frame: Frame, where: Mapping[ColumnName, Any] | None) -> Integers
                 raise ValueError(
                     f"{frame.label}: no row has {choice!r} in column {column!r}, which has {listed}"
                 )
-        kept &= np.array([any(_spells(text, choice) for choice in choices) for text in texts], np.bool_)[
-            codes
-        ]
+        are_wanted = np.array([any(_spells(text, choice) for choice in choices) for text in texts], np.bool_)
+        kept &= are_wanted[codes]
     if where and not kept.any():
         raise ValueError(f"{frame.label}: no row matches all of where={dict(where)!r}")
     return np.flatnonzero(kept)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,13 +28,15 @@ class Frame:
     # "" for a column that has no name.
     names: list[str]
     columns: list[Cells]
-    # Each row's line in a text file. Other sources number their rows from `first_row`.
-    lines: Integers | None = None
-    first_row: int = 0
-    # The title and comments above the rows.
+    # Where messages say that each row is: its line in a text file, from 1, or else its number, from 0.
+    places: Integers
+    unit: Literal["line", "row"] = "row"
+    # The comments above the rows.
     preamble: str = ""
     # Columns of names, which stay text even if they all spell numbers, as chromosomes may.
     always_text: frozenset[int] = frozenset()
+    # What the format calls its columns. Users may ask for one by that name if the file gives it none.
+    usual_names: tuple[str, ...] = ()
 
     @classmethod
     def joined(cls, parts: Sequence[Frame]) -> Frame:
@@ -46,11 +48,15 @@ class Frame:
                 for part in parts
             ]
             columns.append(Strings.joined(cells) if isinstance(kind, Strings) else np.concatenate(cells))
-        lines = None if last.lines is None else np.concatenate([part.lines for part in parts])
-        return replace(parts[0], names=last.names, columns=columns, lines=lines)
+        return replace(last, columns=columns, places=np.concatenate([part.places for part in parts]))
 
     def __len__(self) -> int:
-        return len(self.columns[0]) if self.columns else 0
+        return len(self.places)
+
+    def take(self, rows: Integers) -> Frame:
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
+        return replace(self, columns=[cells.take(rows) for cells in self.columns], places=self.places[rows])
 
     def find(self, names: Iterable[str]) -> int | None:
         """The column with the first of `names` that there is, in any letter case."""
@@ -66,6 +72,8 @@ class Frame:
     def number_of(self, column: ColumnName) -> int:
         """Of a column that the user asked for."""
         number = self.find([column]) if isinstance(column, str) else column
+        if number is None and not any(self.names) and str(column).lower() in self.usual_names:
+            number = self.usual_names.index(str(column).lower())
         if number is None or not 0 <= number < len(self.columns):
             raise ValueError(f"{self.label} has no column {column!r}. {self.describe_columns()}")
         return number
@@ -81,11 +89,16 @@ class Frame:
     def text(self, number: int) -> Strings:
         """A column as text, without outer blanks. A missing cell is empty."""
         cells = self.columns[number]
-        return cells if isinstance(cells, Strings) else Strings.of(list(map(_as_text, cells.tolist())))
+        if isinstance(cells, Strings):
+            return cells
+        values = cells.tolist()
+        texts = list(map(str.strip if set(map(type, values)) == {str} else _as_text, values))
+        if "\0" in "".join(texts):
+            raise self.error(next(row for row, text in enumerate(texts) if "\0" in text), "a zero byte")
+        return Strings.of(texts)
 
     def error(self, row: int, cause: str) -> ValueError:
-        place = f"row {self.first_row + row}" if self.lines is None else f"line {self.lines[row]}"
-        return ValueError(f"{self.label}, {place}: {cause}")
+        return ValueError(f"{self.label}, {self.unit} {self.places[row]}: {cause}")
 
 
 def _empty_like(cells: Cells, count: int) -> Cells:

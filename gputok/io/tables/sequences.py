@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gputok.io.sequences.block import RecordBlock, number_names
+from gputok.io.sequences.reading import Part, read_blocks
 from gputok.io.strings import Strings
-from gputok.io.tables.delimited import Heading, TableText, is_comment, split_line
-from gputok.io.tables.fields import LABEL_NAMES, first_mismatch, first_missing
+from gputok.io.tables.delimited import Heading, TableText, split_line
+from gputok.io.tables.fields import LABEL_NAMES, MISSING, first_match
 from gputok.io.tables.frame import ColumnName, Frame
-from gputok.io.tables.reading import TableSource, read_frames
+from gputok.io.tables.reading import TableSource, read_frame, read_frames
 
 _SEQUENCE_NAMES = ("sequence", "seq", "text")
 _RECORD_NAMES = ("name", "id")
-_NUMBER = r"[+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?"
+_NUMBER = r"[+-]?\.?[0-9][0-9.]*(?:[eE][+-]?[0-9]+)?"
 
 
-def read_sequence_frames(source: TableSource, column: ColumnName | None) -> Iterator[Frame]:
-    return read_frames(source, partial(_read_text, column=column))
+@dataclass(frozen=True)
+class TablePart(Part):
+    """A whole table, of which one column holds the records."""
+
+    column: ColumnName = 0
+
+
+def read_sequence_table(source: TableSource, column: ColumnName | None) -> Frame:
+    return read_frame(source, partial(_read_text, column=column))
 
 
 def _read_text(text: TableText, column: ColumnName | None) -> Iterator[Frame]:
-    first = next((line for line in text.head if line.strip() and not is_comment(line)), "")
+    first = text.first_line()
     if first.startswith((">", "@")):
         raise ValueError(
             f"{text.label} is FASTA or FASTQ, and not a table. Read it with Records, or without --column"
@@ -37,33 +47,29 @@ def _read_text(text: TableText, column: ColumnName | None) -> Iterator[Frame]:
     heading = text.find_heading(lambda names: not wanted.isdisjoint(names))
     # A heading that lacks the column still lets the error list the columns that there are.
     heading = heading or text.find_heading(lambda names: len(names) > 1 and not usual.isdisjoint(names))
-    if heading is None and not isinstance(column, int):
+    if heading is None and isinstance(column, int):
+        heading = text.without_heading()
+        _check_first_row(text, heading, column)
+    if heading is None:
         cells = [cell[:30] for cell in split_line(first, text.without_heading().separator)]
         raise ValueError(
             f"{text.label} has no column called {' or '.join(map(repr, sorted(wanted)))}: it starts with "
             f"{cells}. Name the column of sequences with sequence= or --column, or give its number, from 0, "
             "if the table has no heading"
         )
-    if heading is None:
-        heading = text.without_heading()
-        _check_first_row(text, heading)
     return text.read(heading)
 
 
-def _check_first_row(text: TableText, heading: Heading) -> None:
+def _check_first_row(text: TableText, heading: Heading, column: int) -> None:
     """A heading that is taken for a row would be tokenized."""
-    lines = [
-        (number, line) for number, line in enumerate(text.head, 1) if line.strip() and not is_comment(line)
-    ]
-    rows = [split_line(line, heading.separator) for _, line in lines]
-    for top, *below in zip(*rows, strict=False):
-        is_above_numbers = not re.fullmatch(_NUMBER, top) and all(
-            re.fullmatch(_NUMBER, cell) for cell in below
-        )
-        is_above_capitals = top != top.upper() and all(cell.isupper() for cell in below)
-        if below and (is_above_numbers or is_above_capitals):
+    lines = text.content()
+    rows = [split_line(line, heading.separator) for line in lines.values()]
+    for number, (top, *below) in enumerate(zip(*rows, strict=False)):
+        is_above_numbers = not re.fullmatch(_NUMBER, top) and all(map(partial(re.fullmatch, _NUMBER), below))
+        is_word = number == column and re.search("[^ACGTUNacgtun]", top) and top != top.upper()
+        if below and (is_above_numbers or (is_word and all(map(str.isupper, below)))):
             cause = f"{top[:40]!r} looks like part of a heading. Give the column's name, and not its number"
-            raise text.error(lines[0][0], cause)
+            raise text.error(next(iter(lines)), cause)
 
 
 def find_sequences(frame: Frame, column: ColumnName | None) -> tuple[int, Strings]:
@@ -75,39 +81,46 @@ def find_sequences(frame: Frame, column: ColumnName | None) -> tuple[int, String
             "name the one with the sequences with sequence="
         )
     name, cells = frame.name_of(number), frame.columns[number]
-    if not isinstance(cells, Strings):
-        for row, value in enumerate(cells.tolist()):
-            # Biopython's sequences have __bytes__. A gap is None, or NaN.
-            if not (isinstance(value, str | bytes | None) or hasattr(value, "__bytes__") or value != value):
-                raise frame.error(row, f"the column {name!r} has {value!r:.60}, which is not a sequence")
-    sequences = frame.text(number)
+    if not isinstance(cells, Strings) and set(map(type, cells)) != {str}:
+        cells = np.array([_as_sequence(frame, row, name, cell) for row, cell in enumerate(cells)], object)
+    sequences = replace(frame, columns=[cells]).text(0)
     # Only a text file spells a gap with letters.
-    gaps = np.flatnonzero(sequences.lengths == 0)
-    gap = first_missing(sequences) if isinstance(cells, Strings) else next(iter(gaps), None)
-    if gap is not None:
-        found = f" ({sequences[gap]!r})" if sequences[gap] else ""
-        raise frame.error(int(gap), f"the sequence in column {name!r} is missing{found}. Remove the row")
-    firsts = np.frombuffer(sequences.data, np.uint8)[sequences.bounds[:-1]]
-    for row in np.flatnonzero(firsts == ord("#"))[:1]:
-        raise frame.error(int(row), f"the sequence in column {name!r} starts with '#'. Remove the row")
-    if len(sequences) and first_mismatch(sequences, _NUMBER.encode()) is None:
-        raise frame.error(
-            0, f"the column {name!r} has numbers, and not sequences. {frame.describe_columns()}"
-        )
+    if (row := first_match(sequences, MISSING if isinstance(cells, Strings) else b"")) is not None:
+        found = f" ({sequences[row]!r})" if sequences[row] else ""
+        raise frame.error(row, f"the sequence in column {name!r} is missing{found}. Remove the row")
+    if (row := first_match(sequences, _NUMBER.encode() + rb"|#[^\0]*")) is not None:
+        cause = f"the column {name!r} has {sequences[row][:40]!r}, which is not a sequence"
+        raise frame.error(row, f"{cause}. {frame.describe_columns()}")
     return number, sequences
 
 
-def read_column_blocks(source: TableSource, column: ColumnName) -> Iterator[RecordBlock]:
+def _as_sequence(frame: Frame, row: int, name: ColumnName, cell: Any) -> str | bytes | None:
+    if isinstance(cell, str | bytes | None):
+        return cell
+    # Biopython's Seq and SeqRecord.
+    if hasattr(cell, "reverse_complement"):
+        return bytes(cell)
+    if isinstance(cell, float | np.floating) and cell != cell:
+        return None
+    raise frame.error(row, f"the column {name!r} has {cell!s:.60}, which is not a sequence")
+
+
+def whole_part(path: str, column: ColumnName | None) -> Part:
+    """A sequence file or, with a `column`, a table."""
+    return Part(path) if column is None else TablePart(path, column=column)
+
+
+def read_part(part: Part, advance: Callable[[int], object] | None = None) -> Iterator[RecordBlock]:
+    return _read_column(part, advance) if isinstance(part, TablePart) else read_blocks(part, advance)
+
+
+def _read_column(part: TablePart, advance: Callable[[int], object] | None) -> Iterator[RecordBlock]:
     """The rows as records, named by the column `name` or `id`, or else by their numbers from 1."""
     first_number = 1
-    for frame in read_sequence_frames(source, column):
-        _, sequences = find_sequences(frame, column)
-        named = frame.find(_RECORD_NAMES)
-        names = (
-            partial(number_names, first_number, len(frame))
-            if named is None
-            else partial(_names, frame, named)
-        )
+    for frame in read_frames(part.path, partial(_read_text, column=part.column), advance):
+        _, sequences = find_sequences(frame, part.column)
+        numbers = partial(number_names, first_number, len(frame))
+        names = numbers if (named := frame.find(_RECORD_NAMES)) is None else partial(_names, frame, named)
         if len(frame):
             data = np.frombuffer(bytearray(sequences.data), np.uint8)
             yield RecordBlock(data, sequences.bounds[:-1], sequences.lengths, names)

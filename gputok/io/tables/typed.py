@@ -5,15 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gputok.extras import import_extra
 from gputok.io.tables.delimited import TableText
-from gputok.io.tables.frame import Frame
+from gputok.io.tables.frame import Cells, Frame
 
 PARQUET_MAGIC, ARROW_MAGIC = b"PAR1", b"ARROW1"
 _JSON_ROWS = 1 << 12
@@ -28,7 +27,7 @@ def read_json_lines(text: TableText) -> Iterator[Frame]:
         for row in rows:
             names.update(row)
         columns = [_objects([row.get(name) for row in rows]) for name in names]
-        yield Frame(text.label, list(names), list(columns), np.array([number for number, _ in run]))
+        yield Frame(text.label, list(names), list(columns), np.array([number for number, _ in run]), "line")
 
 
 def _json_object(text: TableText, number: int, line: str) -> dict[str, Any]:
@@ -41,18 +40,18 @@ def _json_object(text: TableText, number: int, line: str) -> dict[str, Any]:
     return row
 
 
-def read_arrow_file(path: Path, magic: bytes) -> Iterator[Frame]:
+def read_arrow_file(stored: BinaryIO, label: str, magic: bytes) -> Iterator[Frame]:
     arrow = import_extra("pyarrow", "parquet")
     try:
         if magic.startswith(PARQUET_MAGIC):
-            with import_extra("pyarrow.parquet", "parquet").ParquetFile(path) as file:
-                yield from _arrow_frames(str(path), file.schema_arrow, file.iter_batches(_ARROW_ROWS))
+            with import_extra("pyarrow.parquet", "parquet").ParquetFile(stored) as file:
+                yield from _arrow_frames(label, file.schema_arrow, file.iter_batches(_ARROW_ROWS))
         else:
-            with arrow.ipc.open_file(path) as file:
+            with arrow.ipc.open_file(stored) as file:
                 batches = map(file.get_batch, range(file.num_record_batches))
-                yield from _arrow_frames(str(path), file.schema, batches)
+                yield from _arrow_frames(label, file.schema, batches)
     except (arrow.ArrowException, OSError) as error:
-        raise ValueError(f"{path}: {error}") from error
+        raise ValueError(f"{label}: {error}") from error
 
 
 def read_object(table: Any, label: str) -> Iterator[Frame]:
@@ -60,7 +59,8 @@ def read_object(table: Any, label: str) -> Iterator[Frame]:
     if hasattr(table, "iloc") and hasattr(table, "columns"):
         # pandas numbers the columns of a file that had no heading.
         names = [name.strip() if isinstance(name, str) else "" for name in table.columns]
-        yield Frame(label, names, [_from_pandas(table.iloc[:, number]) for number in range(len(names))])
+        columns: list[Cells] = [_from_pandas(table.iloc[:, number]) for number in range(len(names))]
+        yield Frame(label, names, columns, np.arange(len(table)))
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
         table = import_extra("pyarrow", "parquet").table(table)
         yield from _arrow_frames(label, table.schema, table.to_batches(_ARROW_ROWS))
@@ -80,10 +80,11 @@ def _arrow_frames(label: str, schema: Any, batches: Iterable[Any]) -> Iterator[F
     kept = [number for number, name in enumerate(schema.names) if not name.startswith("__index_level_")]
     names, first_row = [schema.names[number].strip() for number in kept], 0
     for batch in batches:
-        yield Frame(label, names, [_from_arrow(batch.column(number)) for number in kept], first_row=first_row)
+        rows = first_row + np.arange(len(batch))
+        yield Frame(label, names, [_from_arrow(batch.column(number)) for number in kept], rows)
         first_row += len(batch)
     if not first_row:
-        yield Frame(label, names, [_objects([]) for _ in names])
+        yield Frame(label, names, [_objects([]) for _ in names], np.arange(0))
 
 
 def _from_arrow(array: Any) -> NDArray[Any]:
