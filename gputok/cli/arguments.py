@@ -49,6 +49,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _declare_encode(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="*", metavar="INPUT", help=f"{_INPUT} (the default)")
+    _declare_column(parser)
     _declare_tokenizer(parser, required=True, help=_TOKENIZER).add_argument(
         "--strict", action="store_true", help="stop at the first unknown or dropped character"
     )
@@ -108,6 +109,7 @@ def _declare_decode(parser: argparse.ArgumentParser) -> None:
 
 def _declare_inspect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="*", metavar="INPUT", help=_INPUT)
+    _declare_column(parser)
     _declare_tokenizer(parser, required=True, help=_TOKENIZER)
     parser.add_argument("--json", action="store_true", help="print JSON, with the whole vocabulary")
 
@@ -116,6 +118,15 @@ def _declare_demo(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", nargs="?", metavar="INPUT", help="a sequence file (default: generated DNA)")
     _declare_tokenizer(parser, required=False, help=f"{_TOKENIZER} (default: the preset that fits)")
     parser.add_argument("--device", type=_device, help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def _declare_column(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--column",
+        type=_column,
+        metavar="NAME",
+        help="read tables (CSV, TSV, JSON lines, Parquet): the column of sequences, or its number from 0",
+    )
 
 
 def _declare_tokenizer(parser: argparse.ArgumentParser, required: bool, help: str) -> argparse._ArgumentGroup:
@@ -141,6 +152,12 @@ def _path(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return text
+
+
+def _column(text: str) -> str | int:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("the column's name is empty")
+    return int(text) if text.isdecimal() else text.strip()
 
 
 def _device(text: str) -> str:

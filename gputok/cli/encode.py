@@ -16,10 +16,10 @@ from gputok.corpus.rows.encoder import RecordEncoder
 from gputok.corpus.rows.losses import describe_loss, report_losses
 from gputok.corpus.run import Outcome, Workers, encode_corpus
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
-from gputok.io.sequences.reading import Part
 from gputok.io.shards.counts import Counts
 from gputok.io.shards.jsonl import write_stream
 from gputok.io.shards.options import TYPE_BITS, ShardOptions, narrowest_type
+from gputok.io.tables.sequences import whole_part
 from gputok.tokenizer import compiled_of
 
 _LOSSES_SHOWN = 5
@@ -28,7 +28,7 @@ _LOSSES_SHOWN = 5
 def run(arguments: Namespace) -> None:
     _check_combinations(arguments)
     to_stdout = arguments.output in (None, "-")
-    files = input_files(or_standard_input(arguments.inputs))
+    files = input_files(or_standard_input(arguments.inputs), tables=arguments.column is not None)
     tok, entry = load_tokenizer(arguments.tokenizer, given_settings(arguments))
     compiled = compiled_of(tok)
     if arguments.ray is None:
@@ -48,7 +48,8 @@ def run(arguments: Namespace) -> None:
         started = time.perf_counter()
         if to_stdout:
             encoder = RecordEncoder(tok, options, arguments.device)
-            write_stream(sys.stdout.buffer, encoder.encode_parts(map(Part, files), advance))
+            parts = (whole_part(path, arguments.column) for path in files)
+            write_stream(sys.stdout.buffer, encoder.encode_parts(parts, advance))
             sys.stdout.flush()
             outcome = Outcome(encoder.counts, kept=Counts())
         else:
@@ -58,7 +59,7 @@ def run(arguments: Namespace) -> None:
             address = arguments.ray if arguments.ray != "" else os.environ.get("RAY_ADDRESS") or LOCAL
             workers = Workers(arguments.jobs, address, arguments.device)
             outcome = encode_corpus(
-                tok, entry, files, output, options, arguments.shard_size, workers, advance
+                tok, entry, files, output, options, arguments.shard_size, workers, advance, arguments.column
             )
     if not arguments.quiet:
         _summarize(compiled, outcome, options, time.perf_counter() - started)

@@ -18,8 +18,9 @@ from gputok.corpus.rows.encoder import RecordEncoder
 from gputok.corpus.rows.losses import describe_loss, report_losses
 from gputok.definition.types import Template
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
-from gputok.io.sequences import read_blocks
 from gputok.io.shards.options import ShardOptions, narrowest_type
+from gputok.io.tables import ColumnName
+from gputok.io.tables.sequences import read_part, whole_part
 from gputok.io.text import label_of
 from gputok.tokenizer import Tokenizer, compiled_of
 
@@ -29,11 +30,14 @@ _INDENT = 12
 
 
 def run(arguments: Namespace) -> None:
-    files = input_files(or_standard_input(arguments.inputs)) if arguments.inputs else []
+    are_tables = arguments.column is not None
+    if are_tables and not arguments.inputs:
+        raise ValueError("--column needs a table: name a file, or - for standard input")
+    files = input_files(or_standard_input(arguments.inputs), are_tables) if arguments.inputs else []
     tok, _ = load_tokenizer(arguments.tokenizer, given_settings(arguments))
     report = {"tokenizer": _describe_tokenizer(compiled_of(tok))}
     if files:
-        report["input"] = _describe_input(tok, files)
+        report["input"] = _describe_input(tok, files, arguments.column)
     if arguments.json:
         print(json.dumps(report, indent=1))
         return
@@ -77,14 +81,14 @@ def _spell_template(template: Template, names: dict[int, str], texts: list[str])
     return [*before, first, *between, *second, *after]
 
 
-def _describe_input(tok: Tokenizer, files: list[str]) -> dict[str, Any]:
+def _describe_input(tok: Tokenizer, files: list[str], column: ColumnName | None) -> dict[str, Any]:
     encoder = RecordEncoder(tok, ShardOptions(dtype=narrowest_type(compiled_of(tok).largest_id)))
     # Lengths are binned by how many bits they need.
     bins: Counter[int] = Counter()
     extremes: list[int] = []
     with progress(files) as advance:
         for path in files:
-            for block in read_blocks(path, advance):
+            for block in read_part(whole_part(path, column), advance):
                 deque(encoder.encode_block(block, label_of(path)), maxlen=0)
                 bins.update(dict(enumerate(np.bincount(np.frexp(block.lengths)[1]).tolist())))
                 extremes += [int(block.lengths.min()), int(block.lengths.max())]

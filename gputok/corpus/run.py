@@ -50,9 +50,11 @@ def encode_corpus(
     shard_bytes: int,
     workers: Workers,
     advance: Advance,
+    column: str | int | None = None,
 ) -> Outcome:
+    """With a `column`, the files are tables."""
     recipe = [VERSION, entry.fingerprint, asdict(options)]
-    shards = plan_shards(files, shard_bytes, FORMATS[options.format].SUFFIXES, recipe)
+    shards = plan_shards(files, shard_bytes, FORMATS[options.format].SUFFIXES, recipe, column)
     # Output with a name of its own is made as shards too, and these are then joined.
     joined = None
     if output.single and len(shards) == 1:

@@ -13,13 +13,17 @@ from gputok.io.text import STANDARD_INPUT, AnyPath, as_path
 _COMPANION = re.compile(
     r"(readme|licen[cs]e|md5sums?|md5checksums?|sha\d+sums?|checksums?)(\..*)?"
     r"|.*\.(fai|gzi|fxi|dict|sizes|amb|ann|bwt|pac|sa|bt2|mmi|bed|gff3?|gtf|tbi|csi"
-    r"|md5|sha\d+|md|log|json|jsonl|csv|tsv|bin|idx|parquet)(\.gz)?",
+    r"|md5|sha\d+|md|log|json|bin|idx)(\.gz)?|_success",
     re.IGNORECASE,
 )
+_TABLE = re.compile(r".*\.(jsonl|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
 
 
-def find_inputs(paths: Iterable[AnyPath]) -> tuple[list[str], list[str]]:
-    """The files to read, each folder's in sorted order, and the companion files that were passed over."""
+def find_inputs(paths: Iterable[AnyPath], tables: bool = False) -> tuple[list[str], list[str]]:
+    """The files to read, each folder's in sorted order, and the companion files that were passed over.
+
+    Tables count as companions, unless they are asked for.
+    """
     files: list[str] = []
     skipped: list[str] = []
     for path in [os.fspath(path) for path in paths]:
@@ -31,9 +35,10 @@ def find_inputs(paths: Iterable[AnyPath]) -> tuple[list[str], list[str]]:
         elif Path(path).is_dir():
             before = len(files)
             for file in _walk(Path(path), frozenset()):
-                (skipped if _COMPANION.fullmatch(file.name) else files).append(str(file))
+                is_skipped = _COMPANION.fullmatch(file.name) or (not tables and _TABLE.fullmatch(file.name))
+                (skipped if is_skipped else files).append(str(file))
             if len(files) == before:
-                raise ValueError(f"{path}: the folder holds no sequence files")
+                raise ValueError(f"{path}: the folder holds no {'tables' if tables else 'sequence files'}")
         else:
             Path(path).stat()  # A missing file should stop a run before it starts.
             files.append(path)

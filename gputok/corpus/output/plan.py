@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gputok.io.sequences.reading import Part
 from gputok.io.sequences.splitting import split_file
+from gputok.io.tables.sequences import whole_part
 from gputok.io.text import STANDARD_INPUT
 
 
@@ -37,14 +38,19 @@ def absolute(path: str) -> str:
 
 
 def plan_shards(
-    files: Sequence[str], shard_bytes: int, suffixes: Sequence[str], recipe: object
+    files: Sequence[str],
+    shard_bytes: int,
+    suffixes: Sequence[str],
+    recipe: object,
+    column: str | int | None = None,
 ) -> list[Shard]:
     """Large plain files are cut, and small files are grouped, into shards of about `shard_bytes` of input."""
     groups: list[list[Part]] = []
     room = 0
     for path in map(absolute, files):
         is_pipe = stored_size(path) is None
-        for part in [Part(path)] if is_pipe else split_file(path, shard_bytes):
+        is_whole = is_pipe or column is not None
+        for part in [whole_part(path, column)] if is_whole else split_file(path, shard_bytes):
             size = shard_bytes + 1 if is_pipe else part_size(part)
             if size > room or not groups:
                 groups.append([])

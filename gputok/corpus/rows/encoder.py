@@ -17,10 +17,11 @@ from gputok.encoding.audit import Audit
 from gputok.errors import UnknownCharacterError
 from gputok.io.arrays import Bytes, Ids, Integers
 from gputok.io.sequences.block import RecordBlock
-from gputok.io.sequences.reading import Part, read_blocks
+from gputok.io.sequences.reading import Part
 from gputok.io.shards.counts import Counts, Location, describe_location
 from gputok.io.shards.options import ShardOptions
 from gputok.io.shards.rows import Labels, Rows
+from gputok.io.tables.sequences import read_part
 from gputok.io.text import label_of
 from gputok.losses import add_losses, list_losses
 from gputok.tokenizer import Tokenizer, compiled_of
@@ -46,7 +47,7 @@ class RecordEncoder:
         self, parts: Iterable[Part], advance: Callable[[int], object] | None = None
     ) -> Iterator[Rows]:
         for part in parts:
-            for block in read_blocks(part, advance):
+            for block in read_part(part, advance):
                 yield from self.encode_block(block, label_of(part.path))
                 del block  # A chromosome must go before the next is read.
 
