@@ -10,6 +10,7 @@ from gputok.errors import UnknownCharacterError, UnsupportedTokenizerError
 from gputok.moved import serve_old_modules
 
 if TYPE_CHECKING:
+    from gputok.auto import AutoTokenizer
     from gputok.bases import one_hot, reverse_complement
     from gputok.encoding.audit import Audit
     from gputok.encoding.batch import Batch
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Audit",
+    "AutoTokenizer",
     "Batch",
     "Tokenizer",
     "UnknownCharacterError",
@@ -34,6 +36,7 @@ serve_old_modules()
 # These import torch, which takes seconds that `gputok --help` should not spend.
 _LAZY_MODULES = {
     "Audit": "gputok.encoding.audit",
+    "AutoTokenizer": "gputok.auto",
     "Batch": "gputok.encoding.batch",
     "Tokenizer": "gputok.tokenizer",
     "one_hot": "gputok.bases",

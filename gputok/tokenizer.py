@@ -267,12 +267,13 @@ class Tokenizer:
         """
         texts, is_pair = gather_texts(text, text_pair)
         as_lists = options.get("return_tensors") is None and options.get("device") is None
-        # Without `padding`, a call pads to the longest row, which is what a matrix needs.
-        given = {"padding": False, **options} if as_lists else {**options}
+        # Rows of their own lengths take longer to make than a matrix, which one plain row is anyway.
+        is_ragged = as_lists and (len(texts) > 1 + is_pair or not options.keys() <= {"add_special_tokens"})
+        given = {"padding": False, **options} if is_ragged else {**options}
         rows = self._encoder.encode(texts, self._encoder.request(given, is_pair))["input_ids"]
         if not as_lists:
             return rows
-        lists = [row.tolist() for row in rows]
+        lists = [row.tolist() for row in rows] if isinstance(rows, list) else rows.tolist()
         return lists[0] if is_one_text(text) and not options.get("return_overflowing_tokens") else lists
 
     def encode_bytes(

@@ -29,7 +29,7 @@ def signature(function):
 def python_names():
     for full_name, value in public_objects().items():
         name = full_name.rpartition(".")[2]
-        is_made_by_users = name not in ("Audit", "Batch", "Tokenizer", "UnsupportedTokenizerError")
+        is_made_by_users = not name.endswith(("Audit", "Batch", "Tokenizer", "TokenizerError"))
         yield f"{full_name}{signature(value) if is_made_by_users else ''}"
         for member in public_members(value) if inspect.isclass(value) else ():
             found = getattr(value, member)

@@ -1,9 +1,7 @@
-"""`Tokenizer.to_hf()`: a transformers tokenizer whose encoding runs on gputok."""
+"""`Tokenizer.to_hf()` and `AutoTokenizer`: a transformers tokenizer whose encoding runs on gputok."""
 
-from gputok.hf.versions import require_transformers
-
-require_transformers()
-
-from gputok.hf.tokenizer import GputokTokenizer, to_hf  # noqa: E402
+from gputok.hf import versions  # noqa: F401 - First, so that a missing transformers gets its message.
+from gputok.hf.python_classes import to_hf
+from gputok.hf.tokenizer import GputokTokenizer
 
 __all__ = ["GputokTokenizer", "to_hf"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from transformers import BatchEncoding
 
@@ -16,10 +16,12 @@ class LazyBatchEncoding(BatchEncoding):
 
     make_encodings: Callable[[], Any]
 
-    def __init__(self, data: Json | None = None, **options: Any) -> None:
-        super().__init__(data, **options)
-        self.make_encodings = type(None)
-        del self._encodings
+    @classmethod
+    def of(cls, data: Json, n_sequences: int, make_encodings: Callable[[], Any]) -> Self:
+        """Takes `data` as it is. The constructor would take a fifth of a short call to copy it."""
+        batch = cls.__new__(cls)
+        vars(batch).update(data=data, _n_sequences=n_sequences, make_encodings=make_encodings)
+        return batch
 
     @cached_property
     def _encodings(self) -> Any:  # type: ignore[override]

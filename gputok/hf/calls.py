@@ -9,8 +9,8 @@ from transformers import PreTrainedTokenizerBase
 from transformers.tokenization_utils_base import TruncationStrategy
 from transformers.utils.generic import PaddingStrategy, TensorType
 
+from gputok.encoding.inputs import immutable_texts, is_one_text
 from gputok.loading.documents.building import Json
-from gputok.tokenizer import Tokenizer
 
 _FORWARDED_OPTIONS = (
     "add_special_tokens",
@@ -20,6 +20,18 @@ _FORWARDED_OPTIONS = (
     "return_overflowing_tokens",
 )
 _TOKENIZERS_OPTIONS = ("is_split_into_words", "split_special_tokens", "sanitize_control_tokens")
+
+
+def as_strings(text: Any) -> Any:
+    """transformers checks for str, and would read a Biopython Seq as a batch of its letters."""
+    if text is None or isinstance(text, str):
+        return text
+    if is_one_text(text):
+        (plain,) = immutable_texts((text,))
+        return plain if isinstance(plain, str) else plain.decode()
+    if isinstance(text, list | tuple) and text and not isinstance(text[0], str) and is_one_text(text[0]):
+        return [as_strings(item) for item in text]
+    return text
 
 
 def is_batch(text: Any, options: Json) -> bool:
@@ -54,15 +66,8 @@ def option_beyond_gputok(texts: list[Any], pairs: list[Any] | None, options: Jso
     return None
 
 
-def encode_rows(
-    tokenizer: Tokenizer,
-    defaults: PreTrainedTokenizerBase,
-    texts: list[Any],
-    pairs: list[Any] | None,
-    options: Json,
-    device: Any,
-) -> Json:
-    """Tensors or arrays. `defaults` has the sides and the keys that the options leave open."""
+def gputok_options(defaults: PreTrainedTokenizerBase, options: Json, is_one_row: bool, device: Any) -> Json:
+    """For a call that gives tensors or arrays. `defaults` has the sides and keys that are left open."""
     own = {name: options[name] for name in _FORWARDED_OPTIONS if options.get(name) is not None}
     padding = options.get("padding_strategy", PaddingStrategy.DO_NOT_PAD)
     truncation = options.get("truncation_strategy", TruncationStrategy.DO_NOT_TRUNCATE)
@@ -71,7 +76,7 @@ def encode_rows(
     if device is not None and not as_torch:
         raise ValueError("device= needs return_tensors='pt'")
     # A lone row needs no padding to be a matrix, which is made much faster than a list of rows.
-    is_matrix = pads or (len(texts) == 1 and not options.get("return_overflowing_tokens"))
+    is_matrix = pads or (is_one_row and not options.get("return_overflowing_tokens"))
     # Other rows are stacked on the host, if they are equally long.
     if is_matrix and device is not None:
         own["device"] = device
@@ -87,15 +92,18 @@ def encode_rows(
     for key in ("token_type_ids", "attention_mask"):
         asked = options.get(f"return_{key}")
         own[f"return_{key}"] = key in defaults.model_input_names if asked is None else asked
-    batch = tokenizer(
-        texts,
-        pairs,
-        padding=padding.value if pads else is_matrix,
-        truncation=truncation.value if cuts else False,
-        return_tensors="pt" if as_torch and is_matrix else "np",
-        **own,
-    )
-    return dict(batch)
+    # Lists are made from tensors, which is what the kernels give.
+    as_arrays = not is_matrix or options.get("return_tensors") not in (None, TensorType.PYTORCH)
+    return own | {
+        "padding": padding.value if pads else is_matrix,
+        "truncation": truncation.value if cuts else False,
+        "return_tensors": "np" if as_arrays else "pt",
+    }
+
+
+def may_outgrow_width(options: Json) -> bool:
+    is_cut = options.get("truncation_strategy") not in (None, TruncationStrategy.DO_NOT_TRUNCATE)
+    return options.get("padding_strategy") == PaddingStrategy.MAX_LENGTH and not is_cut
 
 
 def as_python_lists(data: Json) -> Json:

@@ -8,18 +8,24 @@ from dataclasses import replace
 from typing import Any
 
 import tokenizers
+from tokenizers import normalizers
 from transformers import PreTrainedTokenizerFast
 
+from gputok.definition.types import Definition
+from gputok.encoding.options import Request
 from gputok.hf.batch import LazyBatchEncoding
 from gputok.hf.calls import (
     as_lists,
     as_python_lists,
-    encode_rows,
+    as_strings,
+    gputok_options,
     is_batch,
     longest_row,
+    may_outgrow_width,
     option_beyond_gputok,
 )
-from gputok.hf.versions import transformers_version
+from gputok.hf.templates import slots
+from gputok.hf.versions import IS_TRANSFORMERS_4
 from gputok.loading import Source, save_source
 from gputok.loading.documents.building import Json, model_vocabulary, steps_of, word_level_model
 from gputok.loading.documents.portable import to_portable
@@ -27,20 +33,23 @@ from gputok.loading.files.saving import transformers_arguments
 from gputok.loading.live import serialized, with_live_options, with_live_roles
 from gputok.tokenizer import Tokenizer, compiled_of
 
-_HAS_BATCH_METHOD = transformers_version() < (5,)
-
-
-def to_hf(tokenizer: Tokenizer) -> GputokTokenizer:
-    return GputokTokenizer(tokenizer)
+# A call on one text that has only these options is worked out once, and then goes straight to the kernels.
+_PLAIN_OPTIONS = frozenset(
+    ("add_special_tokens", "max_length", "padding", "padding_side", "pad_to_multiple_of", "truncation")
+).union(f"return_{name}" for name in ("attention_mask", "special_tokens_mask", "tensors", "token_type_ids"))
+_MOST_REMEMBERED_CALLS = 256
 
 
 class GputokTokenizer(PreTrainedTokenizerFast):
     """Its `backend_tokenizer` holds the vocabulary and takes changes, and gputok follows it."""
 
     _tokenizer: Any
+    # Set by `AutoTokenizer`: where gputok would raise or give other outputs on purpose, follow transformers.
+    _like_original = False
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        source = compiled_of(tokenizer).source
+    def __init__(self, tokenizer: Tokenizer, like_original: bool = False) -> None:
+        source = self._source = compiled_of(tokenizer).source
+        self._like_original = like_original
         portable = to_portable(source.document)
         self._own_step = _step_of_gputok_alone(portable)
         document = _unable_to_encode(portable) if self._own_step else portable
@@ -50,29 +59,36 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         # Assigning a role, unlike passing it, does not add the token.
         for role, token in source.roles.items():
             setattr(self, role, token)
-        self._source = source
         self._gputok_backend = compiled_of(tokenizer).backend
         self._first_rules = self._rules()
         # `datasets` leaves an attribute of this name out of the fingerprint.
-        self.cache = {"state": (self._first_rules, self.pad_token), "tokenizer": tokenizer}
+        self.cache = self._cache_of(tokenizer)
         self._tokens_were_added = False
 
     @classmethod
     def from_pretrained(cls, name_or_path: str | os.PathLike[str], **settings: Any) -> GputokTokenizer:  # type: ignore[override]
         return cls(Tokenizer.from_pretrained(name_or_path, **settings))
 
+    def __getstate__(self) -> Json:
+        return vars(self) | {"cache": {}}
+
     def current_source(self) -> Source:
         """The source, with whatever has been changed through transformers since."""
-        source = self._source
-        if self._tokens_were_added or self._rules() != self._first_rules:
-            source = replace(source, document=self._current_document(), esm_files=None)
+        is_changed = self._tokens_were_added or self._rules() != self._first_rules
+        source = self._changed_source() if is_changed else self._source
         current = with_live_options(with_live_roles(source, self), self)
         return current if current.roles == source.roles else replace(current, esm_files=None)
+
+    def _changed_source(self) -> Source:
+        return replace(self._source, document=self._current_document(), esm_files=None)
 
     def _current_document(self) -> Json:
         live = serialized(self._tokenizer)
         if not self._own_step:
-            return live | {"padding": None, "truncation": None}
+            model = self._source.document["model"]
+            # `tokenizers` has read the scores back from JSON, which can change their last bit.
+            kept = {"model": model} if _pieces(model) and _pieces(model) == _pieces(live["model"]) else {}
+            return live | kept | {"padding": None, "truncation": None}
         if self._rules()[:2] != self._first_rules[:2]:
             raise self._needs_tokenizers("Changing the normalizer or the pre-tokenizer")
         return self._source.document | {
@@ -80,7 +96,7 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         }
 
     def _rules(self) -> tuple[Any, ...]:
-        """Enough of `backend_tokenizer` to notice on every call that somebody has changed it."""
+        """Enough of `backend_tokenizer` to notice that somebody has changed it."""
         backend = self._tokenizer
         parts = (backend.normalizer, backend.pre_tokenizer, backend.post_processor, backend.decoder)
         states = [None if part is None else part.__getstate__() for part in parts]
@@ -92,34 +108,127 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         self.cache = {}
         return super()._add_tokens(new_tokens, special_tokens)
 
+    def _marks(self, size: int) -> tuple[Any, ...]:
+        """Enough to notice a change of ids, in microseconds. The next added token gets the id `size`."""
+        backend = self._tokenizer
+        pre_tokenizer, template = backend.pre_tokenizer, backend.post_processor
+        return (
+            _normalizer_state(backend.normalizer),
+            None if pre_tokenizer is None else pre_tokenizer.__getstate__(),
+            None if template is None else template.__getstate__(),
+            backend.get_vocab_size(False),
+            backend.id_to_token(size),
+            self._special_tokens_map["pad_token"],
+        )
+
+    def _cache_of(self, tokenizer: Tokenizer) -> Json:
+        size = self._tokenizer.get_vocab_size()
+        return {"tokenizer": tokenizer, "size": size, "marks": self._marks(size), "calls": {}}
+
+    def _current_cache(self) -> Json:
+        cache = self.cache
+        if "marks" not in cache or cache["marks"] != self._marks(cache["size"]):
+            cache = self.cache = self._cache_of(Tokenizer(self.current_source(), self._gputok_backend))
+        return cache
+
     def _gputok(self) -> Tokenizer:
-        state = (self._rules(), self.pad_token)
-        cache: Json = self.cache
-        if cache.get("state") != state:
-            tokenizer = Tokenizer(self.current_source(), self._gputok_backend)
-            cache = self.cache = {"state": state, "tokenizer": tokenizer}
-        current: Tokenizer = cache["tokenizer"]
+        current: Tokenizer = self._current_cache()["tokenizer"]
         return current
 
+    def __call__(self, text: Any = None, text_pair: Any = None, *arguments: Any, **options: Any) -> Any:
+        is_listed = type(text) is list and len(text) == 1
+        one = text[0] if is_listed else text
+        is_plain = type(one) is str and text_pair is None and not arguments
+        if is_plain and (call := self._encode_one(one, options, only_ids=False)):
+            data, resolved = call
+            if resolved.get("return_tensors") is None:
+                data = {key: row.tolist() if is_listed else row.tolist()[0] for key, row in data.items()}
+            return self._lazy_batch(data, [one], None, resolved)
+        return super().__call__(as_strings(text), as_strings(text_pair), *arguments, **options)
+
+    def encode(self, text: Any, text_pair: Any = None, *arguments: Any, **options: Any) -> Any:
+        is_plain = type(text) is str and text_pair is None and not arguments
+        if is_plain and (call := self._encode_one(text, options, only_ids=True)):
+            ids = call[0]["input_ids"]
+            return ids.tolist()[0] if options.get("return_tensors") is None else ids
+        return super().encode(as_strings(text), as_strings(text_pair), *arguments, **options)
+
+    def _is_plain_call(self, options: Json) -> bool:
+        is_known = options.get("return_tensors") in (None, "pt", "np") and _PLAIN_OPTIONS.issuperset(options)
+        return is_known and not self.split_special_tokens
+
+    def _encode_one(self, text: str, options: Json, only_ids: bool) -> tuple[Json, Json] | None:
+        """[1, tokens] outputs, and the options as `_encode_plus` takes them. None for other calls."""
+        if not _PLAIN_OPTIONS.issuperset(options):
+            return None
+        cache = self._current_cache()
+        sides = (self.padding_side, self.truncation_side, self.split_special_tokens)
+        key = (only_ids, sides, self.model_max_length, *self.model_input_names, *options.items())
+        if (call := cache["calls"].get(key)) is None:
+            if len(cache["calls"]) >= _MOST_REMEMBERED_CALLS:
+                cache["calls"].clear()
+            call = cache["calls"][key] = self._plain_call(cache["tokenizer"], options, only_ids)
+        request, resolved = call
+        if request is None:
+            return None
+        data = compiled_of(cache["tokenizer"]).encoder.encode((text,), request)
+        if (length := data["input_ids"].shape[1]) > self.model_max_length:
+            self._warn_if_too_long(length, resolved)
+        return dict(data), resolved
+
+    def _plain_call(self, tokenizer: Tokenizer, options: Json, only_ids: bool) -> tuple[Request | None, Json]:
+        if not self._is_plain_call(options):
+            return None, options
+        padding, truncation, max_length, _ = self._get_padding_truncation_strategies(**options)  # type: ignore[no-untyped-call]
+        resolved = {name: value for name, value in options.items() if name not in ("padding", "truncation")}
+        resolved |= {"padding_strategy": padding, "truncation_strategy": truncation, "max_length": max_length}
+        if may_outgrow_width(resolved):
+            return None, options
+        no_others = {"return_attention_mask": False, "return_token_type_ids": False} if only_ids else {}
+        own = gputok_options(self, resolved | no_others, is_one_row=True, device=None)
+        return compiled_of(tokenizer).encoder.request(own, False), resolved
+
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:  # type: ignore[override]
+        return self._encode_texts(as_strings(text), as_strings(text_pair), options)
+
+    def _batch_encode_plus(self, batch_text_or_text_pairs: Any, **options: Any) -> Any:
+        """transformers 4 sends batches here, and 5 to `_encode_plus`."""
+        return self._encode_texts(batch_text_or_text_pairs, None, options)
+
+    def _encode_texts(self, text: Any, text_pair: Any, options: Json) -> Any:
         options.setdefault("split_special_tokens", self.split_special_tokens)
         device = options.pop("device", None)
         texts, pairs = as_lists(text, text_pair)
         if what := option_beyond_gputok(texts, pairs, options):
             batch = self._encode_with_tokenizers(what, text, text_pair, options, self.truncation_side)
         else:
-            data = encode_rows(self._gputok(), self, texts, pairs, options, device)
+            data = self._encode_rows(texts, pairs, options, device)
             self._warn_if_too_long(longest_row(data["input_ids"]), options)
             if options.get("return_tensors") is None:
                 data = as_python_lists(data)
                 if isinstance(text, str) and not options.get("return_overflowing_tokens"):
                     data = {key: rows if key == "length" else rows[0] for key, rows in data.items()}
             batch = self._lazy_batch(data, texts, pairs, options)
+            batch.convert_to_tensors(options.get("return_tensors"))
         return batch if device is None else batch.to(device)
 
-    def _batch_encode_plus(self, batch_text_or_text_pairs: Any, **options: Any) -> Any:
-        """transformers 4 sends batches here, and 5 to `_encode_plus`."""
-        return self._encode_plus(batch_text_or_text_pairs, **options)
+    def _encode_rows(self, texts: list[Any], pairs: list[Any] | None, options: Json, device: Any) -> Json:
+        tokenizer, own = self._gputok(), gputok_options(self, options, len(texts) == 1, device)
+        try:
+            return dict(tokenizer(texts, pairs, **own))
+        except ValueError:
+            if not (self._like_original and may_outgrow_width(options)):
+                raise
+        # transformers leaves a row that is wider than the width as it is. Any other fault raises again here.
+        own |= {"return_tensors": "np", "device": None}
+        rows = []
+        for text, pair in zip(texts, pairs or [None] * len(texts), strict=True):
+            row = ([text], None if pair is None else [pair])
+            unpadded = tokenizer(*row, **own | {"padding": True, "pad_to_multiple_of": None})
+            multiple = own["pad_to_multiple_of"] or 1
+            fits = unpadded["input_ids"].shape[1] <= -(-own["max_length"] // multiple) * multiple
+            rows.append(tokenizer(*row, **own) if fits else unpadded)
+        return {key: [row[key][0] for row in rows] for key in rows[0]}
 
     def _warn_if_too_long(self, length: int, options: Json) -> None:
         self._eventual_warn_about_too_long_sequence(
@@ -129,29 +238,26 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         )
 
     def _lazy_batch(self, data: Json, texts: list[Any], pairs: list[Any] | None, options: Json) -> Any:
-        batch = LazyBatchEncoding(
-            data, tensor_type=options.get("return_tensors"), n_sequences=1 if pairs is None else 2
-        )
         side = self.truncation_side
-        batch.make_encodings = lambda: (
-            self._encode_with_tokenizers(
-                "word_ids() and the like", texts, pairs, options | {"return_tensors": None}, side
-            ).encodings
-        )
-        return batch
+
+        def make_encodings() -> Any:
+            what, as_lists = "word_ids() and the like", options | {"return_tensors": None}
+            return self._encode_with_tokenizers(what, texts, pairs, as_lists, side).encodings
+
+        return LazyBatchEncoding.of(data, 1 if pairs is None else 2, make_encodings)
 
     def _encode_with_tokenizers(self, what: str, text: Any, text_pair: Any, options: Json, side: str) -> Any:
         """`what` names the need, for the error. `side` is the truncation side at the time of the call."""
         if self._own_step:
             raise self._needs_tokenizers(what)
-        if text_pair and compiled_of(self._gputok()).definition.post_processor.pair is None:
+        if text_pair and self._definition().post_processor.pair is None:
             # `tokenizers` would return no ids at all.
             raise ValueError("this tokenizer has no template for pairs; pass single texts")
         # The same state under transformers' own class, whose methods then cannot come back to this one's.
         plain: Any = object.__new__(PreTrainedTokenizerFast)
         vars(plain).update(vars(self), truncation_side=side)
         try:
-            if _HAS_BATCH_METHOD and is_batch(text, options):
+            if IS_TRANSFORMERS_4 and is_batch(text, options):
                 rows = text if text_pair is None else list(zip(text, text_pair, strict=True))
                 batch = plain._batch_encode_plus(rows, **options)  # noqa: SLF001
             else:
@@ -171,9 +277,27 @@ class GputokTokenizer(PreTrainedTokenizerFast):
     def tokenize(
         self, text: str, pair: str | None = None, add_special_tokens: bool = False, **options: Any
     ) -> list[str]:
-        if not self._own_step:
+        if self._own_step:
+            return list(self.convert_ids_to_tokens(self.encode(text, pair, add_special_tokens, **options)))
+        if options or self.split_special_tokens or pair:
             return super().tokenize(text, pair, add_special_tokens, **options)
-        return list(self.convert_ids_to_tokens(self.encode(text, pair, add_special_tokens, **options)))
+        return list(self._tokenizer.encode(as_strings(text), add_special_tokens=add_special_tokens).tokens)
+
+    def build_inputs_with_special_tokens(self, token_ids_0: Any, token_ids_1: Any = None) -> list[int]:
+        return [slot.id for slot in slots(self._definition(), token_ids_0, token_ids_1)]
+
+    def create_token_type_ids_from_sequences(self, token_ids_0: Any, token_ids_1: Any = None) -> list[int]:
+        return [slot.type_id for slot in slots(self._definition(), token_ids_0, token_ids_1)]
+
+    def get_special_tokens_mask(
+        self, token_ids_0: Any, token_ids_1: Any = None, already_has_special_tokens: bool = False
+    ) -> list[int]:
+        if already_has_special_tokens:
+            return super().get_special_tokens_mask(token_ids_0, token_ids_1, True)
+        return [int(slot.is_from_template) for slot in slots(self._definition(), token_ids_0, token_ids_1)]
+
+    def _definition(self) -> Definition:
+        return compiled_of(self._gputok()).definition
 
     def train_new_from_iterator(self, *arguments: Any, **options: Any) -> Any:
         """The result is a plain transformers tokenizer."""
@@ -198,6 +322,17 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         # transformers writes its config first, so whatever can refuse has to do so before that.
         self.current_source()
         return super().save_pretrained(save_directory, *arguments, **options)
+
+
+def _pieces(model: Json) -> list[str]:
+    return [piece for piece, _ in model["vocab"]] if model.get("type") == "Unigram" else []
+
+
+def _normalizer_state(step: Any) -> Any:
+    """A character map has no options to change, and would take a millisecond to write out."""
+    if isinstance(step, normalizers.Sequence):
+        return [_normalizer_state(part) for part in step]
+    return type(step) if step is None or isinstance(step, normalizers.Precompiled) else step.__getstate__()
 
 
 def _step_of_gputok_alone(document: Json) -> str | None:

@@ -1,21 +1,16 @@
-"""Which transformers is installed."""
+"""Which transformers is installed. Importing this module raises if it is none that gputok works with."""
 
 from __future__ import annotations
 
-_LOWEST = (4, 48)
+_NEED = "this needs transformers 4.48 or later: pip install 'gputok[transformers]'"
 
-
-def transformers_version() -> tuple[int, ...]:
+try:
     import transformers
+except ImportError as error:
+    raise ImportError(_NEED) from error
 
-    return tuple(map(int, transformers.__version__.split(".")[:2]))
+_VERSION = tuple(map(int, transformers.__version__.split(".")[:2]))
+if _VERSION < (4, 48):
+    raise ImportError(f"{_NEED}. gputok.Tokenizer works beside any version")
 
-
-def require_transformers() -> None:
-    need = "this needs transformers 4.48 or later: pip install 'gputok[transformers]'"
-    try:
-        version = transformers_version()
-    except ImportError as error:
-        raise ImportError(need) from error
-    if version < _LOWEST:
-        raise ImportError(f"{need}. gputok.Tokenizer works beside any version")
+IS_TRANSFORMERS_4 = _VERSION < (5,)

@@ -10,7 +10,7 @@ from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.classes.choosing import CLASS_BY_NAME
 from gputok.loading.classes.fair_esm import is_alphabet, load_fair_esm
 from gputok.loading.classes.overrides import FAST_METHODS, fast_base, require_not_overridden
-from gputok.loading.documents.building import Json, added_tokens, vocabulary
+from gputok.loading.documents.building import EXACT_SCORES, Json, added_tokens, vocabulary
 from gputok.loading.documents.checking import checked_document
 from gputok.loading.files.config import FORCED_CLEAN_UP, with_options
 from gputok.loading.files.reading import source_of
@@ -90,6 +90,8 @@ def serialized(backend: Any) -> Json:
             f"the tokenizer has a component written in Python: {error}"
         ) from error
     document = checked_document(json.loads(text), "the tokenizer")
+    if document["model"].get("type") == "Unigram":
+        document["model"][EXACT_SCORES] = True
     for token in added_tokens(document):
         # A special token that is added again as a plain one is still skipped, which the JSON does not say.
         kept, skipped = (backend.decode([token["id"]], skip_special_tokens=skip) for skip in (False, True))

@@ -13,6 +13,7 @@ from datasets.fingerprint import Hasher
 from loading.kit import bert_folder, esm_folder, ids, letters_tokenizer, texts_for
 from transformers import AutoTokenizer
 
+import gputok
 from gputok import Tokenizer, UnknownCharacterError
 
 SEQUENCES = ["MKTAYIAKQR", "MKV", "GAVLIJJK", "MK<mask>A", "ACDEFGHIKLMNPQ", "W"]
@@ -229,6 +230,8 @@ def test_the_fingerprint_follows_the_rules_and_nothing_else(esm):
 
 def test_without_transformers_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    monkeypatch.delitem(sys.modules, "gputok.hf", raising=False)
-    with pytest.raises(ImportError, match=r"gputok\[transformers\]"):
-        Tokenizer.from_pretrained("dna").to_hf()
+    for name in [name for name in sys.modules if name.startswith("gputok.hf")]:
+        monkeypatch.delitem(sys.modules, name)
+    for load in (Tokenizer.from_pretrained("dna").to_hf, lambda: gputok.AutoTokenizer.from_pretrained("dna")):
+        with pytest.raises(ImportError, match=r"gputok\[transformers\]"):
+            load()

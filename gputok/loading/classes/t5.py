@@ -11,6 +11,7 @@ from dataclasses import replace
 from gputok.loading.classes.base import TokenizerClass, unknown_class
 from gputok.loading.classes.fast import fast_source, with_declared_tokens
 from gputok.loading.documents.building import (
+    EXACT_SCORES,
     Json,
     new_document,
     replace_text,
@@ -128,8 +129,9 @@ def _document(model: SentencePieceModel, steps: list[Json], config: Config, mark
         steps = [*steps, {"type": "Precompiled", "precompiled_charsmap": model.character_map}]
     scheme = "always" if marks_first else "never"
     metaspace = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": scheme, "split": True}
+    unigram = {"type": "Unigram", "unk_id": model.unk_id, "vocab": model.pieces, "byte_fallback": False}
     document = new_document(
-        {"type": "Unigram", "unk_id": model.unk_id, "vocab": model.pieces, "byte_fallback": False},
+        unigram | {EXACT_SCORES: True},
         normalizer=sequence("normalizer", steps),
         pre_tokenizer=sequence("pre_tokenizer", [{"type": "WhitespaceSplit"}, metaspace]),
         decoder=metaspace,

@@ -13,6 +13,8 @@ _TEXTS = ("$A", "$B")
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # Steps of gputok's own: several replacements at once, longest match as a model, and overlapping pieces.
 SUBSTITUTE, GREEDY, FRAMES = "gputok.Substitute", "gputok.Greedy", "gputok.Frames"
+# In a Unigram model whose reference holds the scores as written. `tokenizers` reads some one bit off.
+EXACT_SCORES = "gputok.exact_scores"
 # As a model's unknown token. No vocabulary has it, so an unknown piece raises, in `tokenizers` too.
 NO_UNKNOWN = "gputok.NoUnknown"
 

@@ -38,7 +38,10 @@ class Folder:
     @property
     def class_in_own_code(self) -> str | None:
         """The name of the class that the folder brings as code, if it does."""
-        references = self.config.options.get("auto_map")
+        options = self.config.options
+        references = (options if "tokenizer_class" in options else self.model_config | options).get(
+            "auto_map"
+        )
         if isinstance(references, dict):
             references = references.get("AutoTokenizer")
         # The list is the slow class and the fast one, which is preferred.
