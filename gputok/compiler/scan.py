@@ -24,6 +24,7 @@ class _Entries(NamedTuple):
     range_starts: Int64s
     of_ranges: Int64s
     range_kinds: Int64s
+    expands: bool
 
 
 def build_scan(
@@ -57,6 +58,7 @@ def build_scan(
         stripping_flag=_stripping_flag(added_tokens, entries, letters, ranges, has_frames),
         shortest_run=ranges.shortest_run,
         run_entry=entries.of_run,
+        expands=entries.expands,
     )
 
 
@@ -109,8 +111,14 @@ class _EntryBuilder:
                 ranges.count(kept & (ranges.points == np.append(ranges.starts, -1)[ranges.owners])) > 0
             )
             ranges.send_to_host(spans_many & keeps_itself & ~bytewise, "ByteLevel after this normalizer")
-        overfull = (np.bincount(owners, minlength=ranges.size) > sizes) & ~bytewise
-        ranges.send_to_host(overfull, "characters that give more tokens than they have bytes")
+        counts = np.bincount(owners, minlength=ranges.size) * ~bytewise
+        # An entry has four slots, so a character of two or three bytes has one to spare. Using it doubles
+        # the room that the back ends set aside, which pays only if no character is left for the host.
+        roomier = sizes + np.isin(sizes, (2, 3))
+        may_expand = isinstance(self._letters, Characters) and not byte_level
+        expands = may_expand and bool((counts > sizes).any() and (counts <= roomier).all())
+        sizes = roomier if expands else sizes
+        ranges.send_to_host(counts > sizes, "characters that give more tokens than they have bytes")
 
         entries = np.full((ranges.size, 4), t.SILENT)
         slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
@@ -131,7 +139,9 @@ class _EntryBuilder:
             kinds |= t.SPACE_CHARACTER * unicode.members(SPACE, ranges.starts)
         rows = np.column_stack([entries[:-1], kinds])
         new = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))
-        return _Entries(of_bytes, int(entries[-1, 0]), ranges.starts[new], rows[new, :4], kinds[new])
+        return _Entries(
+            of_bytes, int(entries[-1, 0]), ranges.starts[new], rows[new, :4], kinds[new], expands
+        )
 
     def _flags(self, points: Int64s, symbols: Int64s) -> Int64s:
         flags = self._stranger_flag * ~np.isin(points, self._known)
