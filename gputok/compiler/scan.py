@@ -139,9 +139,7 @@ class _EntryBuilder:
             kinds |= t.SPACE_CHARACTER * unicode.members(SPACE, ranges.starts)
         rows = np.column_stack([entries[:-1], kinds])
         new = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))
-        return _Entries(
-            of_bytes, int(entries[-1, 0]), ranges.starts[new], rows[new, :4], kinds[new], expands
-        )
+        return _Entries(of_bytes, int(entries[-1, 0]), ranges.starts[new], rows[new, :4], kinds[new], expands)
 
     def _flags(self, points: Int64s, symbols: Int64s) -> Int64s:
         flags = self._stranger_flag * ~np.isin(points, self._known)

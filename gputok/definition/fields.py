@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from gputok.errors import UnsupportedTokenizerError
@@ -50,17 +49,6 @@ def checked_token(token: str) -> str:
     if len(token) > LONGEST_TOKEN:
         raise unsupported(f"a token of more than {LONGEST_TOKEN} characters ({token!a:.30}...)")
     return token
-
-
-def flattened(component: object, children: str) -> Iterator[Node]:
-    """The steps of a component, with each Sequence opened."""
-    pending = [] if component is None else [component]
-    while pending:
-        node = checked(pending.pop(), dict, f'a step of "{children}"')
-        if checked(node.get("type"), str, f'the "type" of a step of "{children}"') == "Sequence":
-            pending += reversed(field(node, children, list))
-        else:
-            yield node
 
 
 def unsupported(component: str) -> UnsupportedTokenizerError:

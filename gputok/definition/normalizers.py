@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from gputok.definition.fields import Node, checked, field, flattened, unsupported
+from gputok.definition.fields import Node, checked, field, unsupported
 from gputok.definition.patterns import SPACE, Run, parse_pattern, regex_of
+from gputok.definition.schema import steps_of
 from gputok.definition.types import (
     CharacterSet,
     MapUnicode,
@@ -25,7 +26,7 @@ _LONGEST_REPLACEMENT = 256
 
 def parse_normalizer(component: object) -> tuple[NormalizerStep, ...]:
     steps: list[NormalizerStep] = []
-    for count, node in enumerate(flattened(component, "normalizers")):
+    for count, node in enumerate(steps_of(component, "normalizer")):
         if count == _MOST_STEPS:
             raise unsupported(f"a normalizer of more than {_MOST_STEPS} steps")
         for step in _steps(node):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from gputok.definition.fields import checked, checked_id, checked_token, field, flattened, unsupported
+from gputok.definition.decoders import parse_decoder
+from gputok.definition.fields import checked, checked_id, checked_token, field, unsupported
 from gputok.definition.models import parse_model
 from gputok.definition.normalizers import parse_normalizer
 from gputok.definition.post_processors import parse_post_processor
 from gputok.definition.pre_tokenizers import parse_pre_tokenizer
-from gputok.definition.types import AddedToken, Decoder, Definition
+from gputok.definition.schema import checked_root
+from gputok.definition.types import AddedToken, Definition
 
 # In all tokens together. Loading takes time and memory in proportion.
 _MOST_ADDED_CHARACTERS = 2**22
@@ -15,7 +17,7 @@ _MOST_ADDED_CHARACTERS = 2**22
 
 def parse_definition(document: object) -> Definition:
     """Raises ValueError for a malformed document, and UnsupportedTokenizerError for an unknown component."""
-    root = checked(document, dict, "a tokenizer file")
+    root = checked_root(document)
     model = parse_model(field(root, "model", dict))
     return Definition(
         added_tokens=_added_tokens(field(root, "added_tokens", list, []), model.vocab),
@@ -23,7 +25,7 @@ def parse_definition(document: object) -> Definition:
         pre_tokenizer=parse_pre_tokenizer(root.get("pre_tokenizer")),
         model=model,
         post_processor=parse_post_processor(root.get("post_processor")),
-        decoder=_decoder(root.get("decoder")),
+        decoder=parse_decoder(root.get("decoder")),
         pad_type_id=checked_id(field(root, "padding", dict, {}).get("pad_type_id", 0), "pad_type_id"),
     )
 
@@ -51,22 +53,3 @@ def _added_tokens(entries: list[object], vocab: dict[str, int]) -> tuple[AddedTo
     if len({token.id for token in tokens.values()}) < len(tokens):
         raise unsupported("two added tokens that share one id")
     return tuple(tokens.values())
-
-
-def _decoder(component: object) -> Decoder:
-    if component is None:
-        return Decoder("Spaces")
-    # An empty Sequence joins the tokens with nothing between them.
-    node, *more = list(flattened(component, "decoders")) or [{"type": "Fuse"}]
-    if more:
-        raise unsupported(f"a decoder Sequence of several steps ({node['type']!a:.60}, ...)")
-    match node["type"]:
-        case "Fuse":
-            return Decoder("Fuse")
-        case "ByteLevel":
-            return Decoder("ByteLevel")
-        case "BPEDecoder":
-            return Decoder("BPEDecoder", field(node, "suffix", str))
-        case "WordPiece":
-            return Decoder("WordPiece", field(node, "prefix", str), field(node, "cleanup", bool))
-    raise unsupported(f"the decoder {node['type']!a:.60}")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gputok.definition.fields import Node, checked, checked_id, field, flattened, unsupported
+from gputok.definition.fields import Node, checked, checked_id, field, unsupported
+from gputok.definition.schema import steps_of
 from gputok.definition.types import PostProcessor, Template
 
 _LONGEST_TEMPLATE = 64
@@ -13,7 +14,7 @@ _LONGEST_TEMPLATE = 64
 def parse_post_processor(component: object) -> PostProcessor:
     result = PostProcessor()
     templated = False
-    for node in flattened(component, "processors"):
+    for node in steps_of(component, "post_processor"):
         if node["type"] != "ByteLevel":
             if templated:
                 raise unsupported("a post-processor Sequence with two templates")
@@ -34,17 +35,13 @@ def _templates(node: Node) -> tuple[Template, Template | None]:
         raise unsupported(f"the post-processor {node['type']!a:.60}")
     cls, sep = ((_named_id(node, role), 0) for role in ("cls", "sep"))
     single = Template((cls,), (), (sep,))
-    # `tokenizers` tells the two apart by their fields, not by "type".
-    if "trim_offsets" in node and "add_prefix_space" in node:
+    if node["type"] == "RobertaProcessing":
         return single, Template((cls,), (sep, sep), (sep,), text_types=(0, 0))
     return single, Template((cls,), (sep,), ((sep[0], 1),))
 
 
 def _named_id(node: Node, role: str) -> int:
-    entry = field(node, role, list)
-    if len(entry) != 2:
-        raise ValueError(f'"{role}" of {node["type"]} must be a token and its id')
-    return checked_id(entry[1], f'the id of "{role}" in {node["type"]}')
+    return checked_id(node[role][1], f'the id of "{role}" in {node["type"]}')
 
 
 def _template(node: Node, name: str) -> Template:

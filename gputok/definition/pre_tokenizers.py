@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import Literal, cast, get_args
 
-from gputok.definition.fields import Node, field, flattened, unsupported
+from gputok.definition.fields import Node, field, unsupported
 from gputok.definition.patterns import ANY, SPACE, Run, parse_pattern, regex_of
+from gputok.definition.schema import steps_of
 from gputok.definition.types import (
     CharacterSet,
     Frames,
@@ -22,7 +23,7 @@ _LONGEST_FRAME = 1024
 
 
 def parse_pre_tokenizer(component: object) -> PreTokenizer:
-    nodes = list(flattened(component, "pretokenizers"))
+    nodes = list(steps_of(component, "pre_tokenizer"))
     if len(nodes) > _MOST_SPLITS:
         raise unsupported(f"a pre-tokenizer of more than {_MOST_SPLITS} steps")
     frames = _frames(nodes[0]) if nodes else None

@@ -154,10 +154,26 @@ class PostProcessor:
 
 @dataclass(frozen=True)
 class Decoder:
-    kind: Literal["Spaces", "Fuse", "BPEDecoder", "ByteLevel", "WordPiece"]
-    # BPEDecoder's suffix, or WordPiece's prefix.
-    affix: str = ""
+    """One step from tokens to text. "Spaces" stands for no decoder, and "Refused" for one that cannot run."""
+
+    kind: Literal[
+        "Spaces",
+        "Fuse",
+        "BPEDecoder",
+        "ByteLevel",
+        "WordPiece",
+        "Metaspace",
+        "Replace",
+        "Strip",
+        "ByteFallback",
+        "Refused",
+    ]
+    # What the step looks for in a token, or why it is refused.
+    text: str = ""
+    # WordPiece: whether spaces before punctuation go. Metaspace: whether those of the first token go.
     cleanup: bool = False
+    content: str = ""  # what Replace writes
+    counts: tuple[int, int] = (0, 0)  # the most characters that Strip takes from each end
 
 
 @dataclass(frozen=True)
@@ -167,7 +183,7 @@ class Definition:
     pre_tokenizer: PreTokenizer
     model: Model
     post_processor: PostProcessor
-    decoder: Decoder
+    decoder: tuple[Decoder, ...]
     pad_type_id: int
 
     @cached_property

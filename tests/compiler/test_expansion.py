@@ -24,7 +24,7 @@ def test_caduceus_needs_no_wait_at_a_fixed_width(route):
     device = torch.zeros(0, device=route.device).device
     assert not encoder.may_wait(device, False, encoder.request(options, False))
     texts = ["\u0390a\u03b0", "\u0390" * 5, "acgtn", "ßẗ\u0390"]
-    rows = [[CADUCEUS.get(letter, 6) for letter in text.upper()][:11] + [1] for text in texts]
+    rows = [[*[CADUCEUS.get(letter, 6) for letter in text.upper()][:11], 1] for text in texts]
     expected = [row + [4] * (12 - len(row)) for row in rows]
     assert tok.encode_bytes(*route.as_tensors(texts), **options).input_ids.tolist() == expected
     assert tok(texts, device=route.device, **options).input_ids.tolist() == expected

@@ -100,7 +100,6 @@ def test_a_named_back_end_never_hands_over(monkeypatch):
         ({"pre_tokenizer": {"type": "Metaspace"}}, "Metaspace"),
         ({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": r"\d+"}, "behavior": "Isolated"}}, "Split"),
         ({"post_processor": {"type": "Other"}}, "post-processor 'Other'"),
-        ({"decoder": {"type": "CTC"}}, "decoder 'CTC'"),
         ({"model": {"type": "Unigram", "vocab": []}}, "Unigram"),
         ({"model": LETTERS | {"vocab": {}, "dropout": 0.1}}, "dropout"),
         ({"model": LETTERS | {"vocab": {}, "end_of_word_suffix": "</w>"}}, "end_of_word_suffix"),

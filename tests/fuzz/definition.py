@@ -8,6 +8,7 @@ from fuzz import documents
 from fuzz.choices import Choices, folder_holding
 
 import gputok
+from gputok.tokenizer import compiled_of
 
 LONGEST_INPUT = 4096
 TEXTS = ["ACGTNNNNacgt CGé<+>AA\n[MASK]", "", "A" * 70]
@@ -97,5 +98,6 @@ def check(data):
     with warnings.catch_warnings(action="ignore"):
         cuts = (tok.model_max_length or 0) > 64
         rows = tok(TEXTS, padding=False, truncation=cuts, return_offsets_mapping=True).input_ids
-    assert len(tok.batch_decode(rows)) == len(TEXTS)
+    if compiled_of(tok).definition.decoder[0].kind != "Refused":
+        assert len(tok.batch_decode(rows)) == len(TEXTS)
     return True

@@ -44,7 +44,7 @@ def with_added(count, length):
 
 
 def with_template(length):
-    tokens = {"fixed": {"ids": [1] * length}}
+    tokens = {"fixed": {"id": "long", "ids": [1] * length, "tokens": []}}
     steps = {"single": template("fixed", "A"), "pair": [], "special_tokens": tokens}
     return letters(post_processor={"type": "TemplateProcessing"} | steps)
 

@@ -25,6 +25,8 @@ def parse_bpe(node: Node) -> Model:
 
 
 def _merges(entries: list[object], vocab: dict[str, int]) -> tuple[tuple[str, str], ...]:
+    if len(set(map(type, entries))) > 1:
+        raise ValueError("the merges must be all strings or all pairs of tokens")
     merges = []
     for number, entry in enumerate(entries, 1):
         if isinstance(entry, str) and entry.startswith("#version"):

@@ -19,5 +19,5 @@ def parse_word_piece(node: Node) -> Model:
         vocab,
         unk_id_of(node, vocab, "WordPiece"),
         continuation_prefix=field(node, "continuing_subword_prefix", str),
-        longest_word=max(0, min(field(node, "max_input_chars_per_word", int), 2**31 - 1)),
+        longest_word=min(node["max_input_chars_per_word"], 2**31 - 1),
     )
