@@ -1,4 +1,4 @@
-"""Write gputok/compiler/unicode.json by asking `tokenizers` about every code point.
+"""Write unicode.json and properties.json in gputok/compiler by asking `tokenizers` about every code point.
 
     python scripts/derive_unicode.py
 
@@ -15,8 +15,11 @@ from pathlib import Path
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
-OUTPUT = Path(__file__).resolve().parent.parent / "gputok/compiler/unicode.json"
+FOLDER = Path(__file__).resolve().parent.parent / "gputok/compiler"
 CHARACTERS = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+# A general category of one letter is the union of those of two.
+CATEGORIES = "Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So Zs Zl Zp Cc Cf Co Cn"
+POSIX_CLASSES = "alpha alnum upper lower punct word"
 HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)
 
 
@@ -24,6 +27,24 @@ def edges(member: Callable[[str], bool]) -> list[int]:
     """The code points at which membership flips, starting from outside."""
     inside = {ord(character) for character in CHARACTERS if member(character)}
     return sorted(inside ^ {point + 1 for point in inside})
+
+
+def matched(regex: str) -> list[int]:
+    """The edges of the set that Oniguruma matches with a class."""
+    others = normalizers.Replace(tokenizers.Regex(regex + "+"), "").normalize_str("".join(CHARACTERS))
+    return edges(set(CHARACTERS).difference(others).__contains__)
+
+
+def derive_properties() -> dict[str, list[int]]:
+    """The sets that only patterns and Digits ask for, apart so that other tokenizers load sooner."""
+    split_digits = pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str
+    return {
+        **{name: matched(rf"\p{{{name}}}") for name in CATEGORIES.split()},
+        **{f":{name}:": matched(f"[[:{name}:]]") for name in POSIX_CLASSES.split()},
+        # Outside brackets, Oniguruma counts a few more Latin-1 characters, such as the superscript two.
+        r"\w": matched(r"\w"),
+        "numeric": edges(lambda c: len(split_digits("a" + c)) == 2),
+    }
 
 
 def changes(normalize: Callable[[str], str]) -> dict[str, str]:
@@ -68,4 +89,5 @@ def derive() -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    OUTPUT.write_text(json.dumps(derive(), separators=(",", ":")) + "\n")
+    for name, content in {"unicode.json": derive(), "properties.json": derive_properties()}.items():
+        (FOLDER / name).write_text(json.dumps(content, separators=(",", ":")) + "\n")

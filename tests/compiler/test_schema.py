@@ -75,7 +75,10 @@ def changed(original, path, value):
 def reference_reads(content):
     try:
         Tokenizer.from_str(json.dumps(content))
-    except BaseException:  # The bare class, or a panic, which no module exports.
+    except BaseException as error:
+        # `tokenizers` raises the bare class, or a panic, which no module exports.
+        if type(error).__name__ not in ("Exception", "PanicException"):
+            raise
         return False
     return True
 
@@ -87,7 +90,7 @@ def test_what_the_reference_rejects_is_rejected(key, original):
     rejected = [content for content in damaged if not reference_reads(content)]
     assert rejected
     for content in rejected:
-        with pytest.raises(ValueError, match="."):
+        with pytest.raises(ValueError, match=r"must|needs|merge|refuses"):
             parse_definition(content)
 
 
