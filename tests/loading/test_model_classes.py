@@ -86,6 +86,25 @@ def test_multimolecule(make, tmp_path):
         assert (tok.vocab_size, tok.all_special_ids) == (reference.vocab_size, reference.all_special_ids)
 
 
+def test_ntv3(tmp_path):
+    class NTv3Tokenizer(ListedTokenizer):
+        def _tokenize(self, text):
+            return [letter.upper() for letter in text]
+
+        def build_inputs_with_special_tokens(self, first, second=None):
+            return first + (second or [])
+
+    roles = {f"{word}_token": f"<{word}>" for word in ("unk", "pad", "mask", "cls", "eos", "bos")}
+    reference = NTv3Tokenizer([*roles.values(), *"ATCGN"], "<unk>", **roles)
+    own_code = {"auto_map": {"AutoTokenizer": ["tokenization_ntv3.NTv3Tokenizer", None]}}
+    write(tmp_path, vocab=reference.get_vocab(), tokenizer_config=own_code)
+    texts = texts_for(reference.get_vocab())
+    for tok in (Tokenizer.from_hf(reference), Tokenizer.from_pretrained(tmp_path)):
+        assert ids(tok, texts, texts[::-1]) == reference(texts, texts[::-1])["input_ids"]
+    with pytest.raises(UnsupportedTokenizerError, match="not the published one"):
+        Tokenizer.from_pretrained(write(tmp_path, vocab=reference.get_vocab() | {"U": 11}))
+
+
 @pytest.mark.parametrize("name", ["RnaTokenizer", "ProteinTokenizer", "DNAKmerTokenizer"])
 def test_a_class_is_not_taken_by_its_name_alone(name, tmp_path):
     other = type(name, (ListedTokenizer,), {"_tokenize": lambda self, text: list(text)})

@@ -8,7 +8,19 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from gputok.errors import UnsupportedTokenizerError
-from gputok.loading.classes import bert, esm, evo, fast, generator, glm2, gpt2, hyenadna, multimolecule, t5
+from gputok.loading.classes import (
+    bert,
+    esm,
+    evo,
+    fast,
+    generator,
+    glm2,
+    gpt2,
+    hyenadna,
+    multimolecule,
+    ntv3,
+    t5,
+)
 from gputok.loading.classes.base import TokenizerClass, unknown_class
 from gputok.loading.files.folder import Folder
 from gputok.loading.files.reading import read_text
@@ -29,6 +41,7 @@ CLASSES = (
     evo.EVO,
     glm2.GLM2,
     generator.GENERATOR,
+    ntv3.NTV3,
     *multimolecule.CLASSES,
 )
 CLASS_BY_NAME = {name: known for known in CLASSES for name in known.names}
