@@ -21,7 +21,9 @@ ROOT = Path(__file__).resolve().parents[1]
 NEED_A_NEWER_HUB_CLIENT = ("accelerate", "datasets", "transformers")
 # These need transformers or a newer Triton, or take minutes and do not depend on the versions.
 NOT_ON_THE_LOWEST = ("loading", "kernels", "gpu", "benchmarks", "safety", "test_manual.py")
-WITHOUT_TRANSFORMERS = "not (datasets_reads or trainer_example or packed_sequences_do_not_see)"
+WITHOUT_TRANSFORMERS = (
+    "not (datasets_reads or trainer or packed_sequences_do_not_see or to_hf or AutoTokenizer)"
+)
 BESIDE_TRANSFORMERS = """
 import gputok, kernels, transformers
 assert "gputok" not in kernels.__file__
@@ -110,7 +112,8 @@ def check_lowest(environment: Environment) -> None:
         *settings["project"]["dependencies"],
         *extras["parquet"],
     ]
-    lowest = [bound.replace(">=", "==") for bound in declared]
+    # The tests hold pickles from NumPy 2, which NumPy reads from 1.26.1 on.
+    lowest = [bound.replace(">=", "==").replace("numpy==1.26", "numpy==1.26.1") for bound in declared]
     tools = [name for name in extras["test-tools"] if not name.startswith(NEED_A_NEWER_HUB_CLIENT)]
     environment.install(*lowest, *tools)
     environment.install("--no-build-isolation", *lowest, "--editable", clone)
