@@ -4,7 +4,7 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define TARGET __attribute__((target("avx2,bmi,bmi2")))
+#define TARGET __attribute__((target("avx2,bmi,bmi2,popcnt")))
 #define LANES 32
 typedef __m256i Bytes;
 typedef __m256i Set;
@@ -50,6 +50,8 @@ TARGET INLINE Bytes reversed(Bytes bytes) {
     bytes = _mm256_shuffle_epi8(bytes, load_twice(within_halves));
     return _mm256_permute2x128_si256(bytes, bytes, 1);
 }
+
+TARGET INLINE uint64_t ones_of(Bytes flags) { return (uint32_t)_mm256_movemask_epi8(_mm256_slli_epi16(flags, 7)); }
 
 TARGET INLINE void store_vector(__m256i *out, __m256i vector, bool streams) {
     if (streams) _mm256_stream_si256(out, vector); else _mm256_storeu_si256(out, vector);

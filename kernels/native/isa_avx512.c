@@ -4,7 +4,7 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512vl,avx512vbmi,bmi,bmi2")))
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512vl,avx512vbmi,bmi,bmi2,popcnt")))
 #define LANES 64
 typedef __m512i Bytes;
 typedef __m512i Set;
@@ -36,6 +36,8 @@ TARGET INLINE Bytes reversed(Bytes bytes) {
     bytes = _mm512_shuffle_epi8(bytes, within_lanes);
     return _mm512_permutexvar_epi64(_mm512_setr_epi64(6, 7, 4, 5, 2, 3, 0, 1), bytes);
 }
+
+TARGET INLINE uint64_t ones_of(Bytes flags) { return _mm512_test_epi8_mask(flags, flags); }
 
 TARGET INLINE void store_vector(__m512i *out, __m512i vector, bool streams) {
     if (streams) _mm512_stream_si512(out, vector); else _mm512_storeu_si512(out, vector);

@@ -33,6 +33,12 @@ INLINE Bytes reversed(Bytes bytes) {
     return vextq_u8(halves, halves, 8);
 }
 
+INLINE uint64_t ones_of(Bytes flags) {
+    static const int8_t shifts[16] = {0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7};
+    uint8x16_t bits = vshlq_u8(flags, vld1q_s8(shifts));
+    return vaddv_u8(vget_low_u8(bits)) | (uint64_t)vaddv_u8(vget_high_u8(bits)) << 8;
+}
+
 INLINE void store_widened(void *out, Bytes values, int item_size, bool streams) {
     (void)streams; /* Arm cores notice a stream of stores by themselves. */
     if (item_size == 1) {

@@ -13,6 +13,7 @@ INLINE size_t first_outside(Set set, Bytes byte) { return in_set(set, byte); }
 INLINE Map load_map(const ByteMap *map) { return map->narrow; }
 INLINE Bytes map_bytes(const Map *map, Bytes byte) { return (*map)[byte & 127]; }
 INLINE Bytes reversed(Bytes byte) { return byte; }
+INLINE uint64_t ones_of(Bytes flag) { return flag; }
 
 INLINE void store_item(void *out, int64_t index, int64_t value, int item_size);
 INLINE void store_widened(void *out, Bytes value, int item_size, bool streams) {

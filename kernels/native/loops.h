@@ -6,6 +6,7 @@
  *   Set, load_set(set), first_outside(set, vector)       LANES if every byte is inside
  *   Map, load_map(map), map_bytes(map, vector)
  *   reversed(vector)
+ *   ones_of(vector)                a bit for each byte, which is 0 or 1
  *   store_widened(out, vector, item_size, streams)       streaming goes around the caches, and needs an aligned `out`
  *
  * No loop reads or writes outside its arguments: the last vector of a run overlaps the one before it.
@@ -82,28 +83,27 @@ TARGET static void map_reversed(const ByteMap *map, const uint8_t *bytes, size_t
 #include "place_loops.h"
 #include "objective_loops.h"
 
-TARGET INLINE void place_cells(const Placement *job, int64_t first, int64_t last, int item_size) {
-    if (job->packed && last > start_of(job, job->rows)) {
-        int64_t rows_end = start_of(job, job->rows);
-        place_last_padding(job, (Cursor){rows_end, first, last, true}, item_size);
-        if ((last = rows_end) <= first) return;
-    }
-    const Cursor clipping = {0, first, last, true};
-    int64_t row = row_holding(job, first), end_row = row_holding(job, last - 1) + 1;
-    if (job->objective)
-        label_rows(job, clipping, row, end_row, item_size);
-    else if (job->kind == IDS && !job->plan && first == start_of(job, row) && last == start_of(job, end_row))
+TARGET INLINE void place_cells(const Placement *job, Cursor cursor, int64_t row, int64_t end_row, int item_size) {
+    if (job->kind == IDS && !job->plan && cursor.first == start_of(job, row) && cursor.last == start_of(job, end_row))
         place_rows(job, (Cursor){0}, row, end_row, true, IDS, item_size);
     else
-        place_rows(job, clipping, row, end_row, false, job->kind, item_size);
-    if (job->mask) place_mask(job, clipping, row, end_row, item_size);
+        place_rows(job, cursor, row, end_row, false, job->kind, item_size);
+    if (job->mask) place_mask(job, cursor, row, end_row);
 }
 
 TARGET static void place_range(const Placement *job, int64_t first, int64_t last) {
-    if (job->item_size == 8) place_cells(job, first, last, 8);
-    else if (job->item_size == 4) place_cells(job, first, last, 4);
-    else if (job->item_size == 2) place_cells(job, first, last, 2);
-    else place_cells(job, first, last, 1);
+    if (job->packed && last > start_of(job, job->rows)) {
+        const int64_t rows_end = start_of(job, job->rows);
+        place_last_padding(job, (Cursor){rows_end, first, last, true});
+        if ((last = rows_end) <= first) return;
+    }
+    const Cursor cursor = {0, first, last, true};
+    const int64_t row = row_holding(job, first), end_row = row_holding(job, last - 1) + 1;
+    if (job->objective) label_rows(job, cursor, row, end_row);
+    else if (job->item_size == 8) place_cells(job, cursor, row, end_row, 8);
+    else if (job->item_size == 4) place_cells(job, cursor, row, end_row, 4);
+    else if (job->item_size == 2) place_cells(job, cursor, row, end_row, 2);
+    else place_cells(job, cursor, row, end_row, 1);
 }
 
 #define LOOPS all_in_set, map_prefix, spell_prefix, map_reversed, place_range

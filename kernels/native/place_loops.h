@@ -38,6 +38,14 @@ TARGET INLINE void fill(const Placement *job, void *out, int64_t at, int64_t cou
     store_vectors(NULL, same, count, (char *)out + at * item_size, item_size, job->streams);
 }
 
+/* The same for any item size, compiled once. */
+TARGET static __attribute__((noinline)) void fill_any(const Placement *job, void *out, int64_t at, int64_t count, int64_t value) {
+    if (job->item_size == 8) fill(job, out, at, count, value, 8);
+    else if (job->item_size == 4) fill(job, out, at, count, value, 4);
+    else if (job->item_size == 2) fill(job, out, at, count, value, 2);
+    else fill(job, out, at, count, value, 1);
+}
+
 /* A walk along the rows. If it `clips`, it writes only the cells from `first` up to `last`. */
 typedef struct { int64_t at, first, last; bool clips; } Cursor;
 typedef struct { int64_t at, skip, count; } Cells;
@@ -153,13 +161,13 @@ TARGET INLINE void place_rows(const Placement *shared, Cursor cursor, int64_t ro
 
 /* The mask has a pass of its own, since one stream of stores runs faster than two, and rows without padding
  * then make a single run of ones. */
-TARGET INLINE void place_mask(const Placement *job, Cursor cursor, int64_t row, int64_t end_row, int item_size) {
+TARGET static void place_mask(const Placement *job, Cursor cursor, int64_t row, int64_t end_row) {
     for (cursor.at = start_of(job, row); cursor.at < cursor.last; row++) {
         int64_t implied[PLAN_COLUMNS] = {0}, padding = 0;
         while (row < end_row && !(padding = padding_of(job, plan_of(job, row, implied)))) row++;
         int64_t ones_end = padding ? row * job->width + (job->pad_left ? 0 : job->width - padding) : cursor.last;
         Cells ones = advance(&cursor, ones_end - cursor.at), zeros = advance(&cursor, padding);
-        fill(job, job->mask, ones.at, ones.count, 1, item_size);
-        fill(job, job->mask, zeros.at, zeros.count, 0, item_size);
+        fill_any(job, job->mask, ones.at, ones.count, 1);
+        fill_any(job, job->mask, zeros.at, zeros.count, 0);
     }
 }

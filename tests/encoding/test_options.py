@@ -133,3 +133,20 @@ def test_a_device_without_triton_gets_a_copy():
     batch = gputok.Tokenizer.from_pretrained("dna")(TEXTS, device="meta", return_length=True)
     assert {(value.device.type, value.dtype) for value in batch.values()} == {("meta", torch.int64)}
     assert batch.input_ids.shape == (3, 6)
+
+
+def test_packed_padding_is_one_last_sequence(route):
+    tok, options = route.load("dna"), {"packed": True, "pad_to_multiple_of": 8, "device": route.device}
+    extras = {"return_length": True, "return_offsets_mapping": True, "return_special_tokens_mask": True}
+    batch = tok(["ACG", "éT"], **options, **extras)
+    assert batch.input_ids.tolist() == [[2, 5, 6, 7, 3, 2, 1, 8, 3, *[0] * 7]]
+    assert batch.position_ids.tolist() == [[*range(5), *range(4), *range(7)]]
+    assert batch.special_tokens_mask.tolist() == [[1, 0, 0, 0, 1, 1, 0, 0, *[1] * 8]]
+    assert batch.offset_mapping[0, 6:].tolist() == [[0, 1], [1, 2], *[[0, 0]] * 8]
+    assert (batch.cu_seq_lens_q.tolist(), batch.max_length_q, batch.length.tolist()) == (
+        [0, 5, 9, 16],
+        7,
+        [5, 4],
+    )
+    assert tok(["AC", "GT"], **options).cu_seq_lens_q.tolist() == [0, 4, 8]
+    assert tok([], **options).input_ids.shape == (1, 0)

@@ -18,7 +18,7 @@ enum { FIRST = 1, LAST = 2, PAD = 3 };
 static long cases;
 static ByteSet set;
 static ByteMap map;
-static uint8_t *input_room, *output_room, *mask_room;
+static uint8_t *input_room, *output_room, *mask_room, *label_room;
 
 #define REQUIRE(holds)                                                                             \
     if (cases++, !(holds)) exit(printf("%s fails at size %zu: %s\n", __func__, size, #holds) > 0)
@@ -48,8 +48,10 @@ static void new_tables(bool fits_bytes) {
     /* Some loops have a shorter way for vectors of nothing but letters. */
     uint8_t allowed = rand() % 3 ? 0xFF : 0xF0;
     for (int row = 0; row < 16; row++) set.rows[row] = (uint8_t)rand() & allowed;
+    /* And one for ids below 128. */
+    const int largest = !fits_bytes ? 70000 : rand() % 2 ? 255 : 127;
     for (int byte = 0; byte < 128; byte++) {
-        map.wide[byte] = PAD + 1 + rand() % (fits_bytes ? 255 - PAD : 70000);
+        map.wide[byte] = PAD + 1 + rand() % (largest - PAD);
         map.narrow[byte] = (uint8_t)map.wide[byte];
     }
 }
@@ -74,6 +76,13 @@ static void check_scanning(size_t size, size_t stranger, bool at_end) {
     REQUIRE(right == stranger);
 }
 
+static void check_reversing(size_t size, bool at_end) {
+    const uint8_t *bytes = new_text(size, size, at_end);
+    uint8_t *out = against_guard(output_room, size, at_end);
+    ISA.map_reversed(&map, bytes, size, out);
+    for (size_t at = 0; at < size; at++) REQUIRE(out[at] == map.narrow[bytes[size - 1 - at]]);
+}
+
 /* What the scalar rule puts in a cell: padding, the template's two tokens, or an id. */
 static int64_t expected_id(const Placement *job, int64_t cell) {
     const Text *text = &job->texts[cell / job->width];
@@ -84,9 +93,49 @@ static int64_t expected_id(const Placement *job, int64_t cell) {
     return map.wide[text->bytes[at - job->before]];
 }
 
+static int32_t draw(int64_t position, uint32_t first_key, uint32_t second_key) {
+    uint32_t bits = (uint32_t)position * 0x9E3779B9u + first_key;
+    bits = (bits ^ bits >> 16) * 0x7FEB352Du + second_key;
+    return (int32_t)((bits ^ bits >> 15) * 0x846CA68Bu >> 2);
+}
+
+/* Gives a cell's label, and hides its id if it is chosen. */
+static int64_t expected_label(const Placement *job, int64_t cell, int64_t *id) {
+    const Objective *objective = job->objective;
+    const int64_t row = cell / job->width, length = (int64_t)job->texts[row].size + 2 * job->before;
+    const int64_t at = cell % job->width - (job->pad_left ? job->width - length : 0);
+    if (at < 0 || at + objective->shift >= length) return IGNORED;
+    const int64_t label = expected_id(job, cell + objective->shift);
+    if (!objective->wanted[LESSER((size_t)label, objective->wanted_count - 1)]) return IGNORED;
+    if (!objective->keys) return label;
+    const uint32_t low = (uint32_t)objective->keys[row], high = (uint32_t)(objective->keys[row] >> 32);
+    int32_t fate = INT32_MAX;
+    for (int64_t step = 0; step < objective->span; step++) fate = LESSER(fate, draw(at + step, low, high));
+    if (fate < objective->masked) *id = objective->mask_id;
+    else if (fate < objective->replaced) *id = objective->replacements[(int64_t)draw(at, high, low) * 3 >> 30];
+    return fate < objective->chosen ? label : IGNORED;
+}
+
+static const Objective *new_objective(int64_t *labels) {
+    static const int32_t replacements[] = {7, 8, 9};
+    static uint8_t wanted[200];
+    static uint64_t keys[ROWS];
+    static Objective objective;
+    const bool masks = rand() % 3;
+    objective = (Objective){.wanted = wanted, .wanted_count = sizeof wanted, .replacements = replacements,
+                            .replacement_count = 3, .keys = masks ? keys : NULL, .span = 1 + rand() % 2 * 2,
+                            .masked = 1 << 27, .replaced = 1 << 28, .chosen = 1 << 29, .mask_id = 4,
+                            .shift = !masks && rand() % 2, .labels = labels};
+    for (size_t id = 0; id < sizeof wanted; id++) wanted[id] = rand() % 4 > 0;
+    for (int row = 0; row < ROWS; row++) keys[row] = (uint64_t)rand() << 33 ^ (uint64_t)rand();
+    memcpy(objective.wanted_map.narrow, wanted, 128);
+    return &objective;
+}
+
 static bool is_placed(const Placement *job, int64_t first, int64_t last) {
     for (int64_t cell = first; cell < last; cell++) {
         int64_t id = expected_id(job, cell), attended = id != PAD;
+        if (job->objective && job->objective->labels[cell] != expected_label(job, cell, &id)) return false;
         size_t size = (size_t)job->item_size, at = (size_t)cell * size;
         /* Little-endian, as every CPU that has these instructions runs. */
         if (memcmp((char *)job->out + at, &id, size) || memcmp((char *)job->mask + at, &attended, size)) return false;
@@ -94,7 +143,7 @@ static bool is_placed(const Placement *job, int64_t first, int64_t last) {
     return true;
 }
 
-static void check_placing(size_t size, int item_size, int fixed, bool is_direct, bool at_end) {
+static void check_placing(size_t size, int item_size, int fixed, bool is_direct, bool has_objective, bool at_end) {
     static int32_t ids[STREAMED + 8];
     static const int64_t values[] = {FIRST, LAST, 0, 0, PAD};
     const uint8_t *bytes = new_text(size, size, at_end);
@@ -114,16 +163,20 @@ static void check_placing(size_t size, int item_size, int fixed, bool is_direct,
     for (int64_t first = rand() % cells, round = 0; round < 2; round++, first = 0) {
         job.out = memset(against_guard(output_room, output_size, at_end), 0xEE, output_size);
         job.mask = memset(against_guard(mask_room, output_size, at_end), 0xEE, output_size);
+        const size_t label_size = (size_t)cells * sizeof(int64_t);
+        int64_t *labels = memset(against_guard(label_room, label_size, at_end), 0xEE, label_size);
+        job.objective = has_objective ? new_objective(labels) : NULL;
         int64_t last = first ? first + 1 + rand() % (cells - first) : cells;
         ISA.place(&job, first, last);
         REQUIRE(is_placed(&job, first, last));
         REQUIRE(!first || ((uint8_t *)job.out)[first * item_size - 1] == 0xEE);
         REQUIRE(last == cells || ((uint8_t *)job.out)[last * item_size] == 0xEE);
+        REQUIRE(last == cells || (((uint8_t *)job.mask)[last * item_size] == 0xEE && (uint8_t)labels[last] == 0xEE));
     }
 }
 
 int main(void) {
-    input_room = guarded_room(), output_room = guarded_room(), mask_room = guarded_room();
+    input_room = guarded_room(), output_room = guarded_room(), mask_room = guarded_room(), label_room = guarded_room();
     for (size_t size = 0; size < STREAMED + 8; size = size == LONGEST ? STREAMED : size + 1)
         for (int variant = 0; variant < 4; variant++) {
             bool at_end = variant & 1;
@@ -133,7 +186,8 @@ int main(void) {
                 check_spelling(size, stranger, at_end);
             }
             for (int item_size = 1; item_size <= 8; item_size *= 2)
-                for (int row = 0; row < 4; row++) check_placing(size, item_size, row & 1, row & 2, at_end);
+                for (int row = 0; row < 8; row++) check_placing(size, item_size, row & 1, row & 2, row & 4, at_end);
+            check_reversing(size, at_end);
         }
     printf("%ld\n", cases);
     return 0;
