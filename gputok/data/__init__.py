@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from gputok.data.datasets.table import Table
     from gputok.data.datasets.variants import Variants
     from gputok.data.datasets.windows import Windows
-    from gputok.data.loader import Loader
+    from gputok.data.loader import Collator, Loader
     from gputok.data.objectives import CausalLM, MaskedLM
     from gputok.io.sequences import read_sequences
 
 __all__ = [
     "CausalLM",
+    "Collator",
     "Intervals",
     "Loader",
     "MaskedLM",
@@ -32,6 +33,7 @@ __all__ = [
 # Reading a file should not cost the seconds that importing torch takes.
 _LAZY_MODULES = {
     "CausalLM": "gputok.data.objectives",
+    "Collator": "gputok.data.loader",
     "Intervals": "gputok.data.datasets.intervals",
     "Loader": "gputok.data.loader",
     "MaskedLM": "gputok.data.objectives",

@@ -6,7 +6,9 @@ whose streams may change between releases. Saved loader states rely on these num
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
 
 import numpy as np
@@ -25,10 +27,13 @@ class Draws:
     epoch: int = 0
     # The way down to a dataset that is part of others. Empty for the outermost.
     path: tuple[int, ...] = ()
+    # An epoch that a state of format 1 resumes keeps that version's draws: parts shared them, and the
+    # global generators were seeded for each batch.
+    is_format_1: bool = False
 
     def part(self, number: int) -> Draws:
         """For one part of a dataset, or one repeat. A first part draws as it would alone."""
-        return Draws(self.seed, self.epoch, (*self.path, number))
+        return self if self.is_format_1 else Draws(self.seed, self.epoch, (*self.path, number))
 
     def key(self, purpose: str, number: int = 0) -> int:
         """63 random bits, as a seed for a generator."""
@@ -50,17 +55,33 @@ class Draws:
         """What stands at `positions` in a permutation of range(count), without building the rest of it."""
         # A Feistel network permutes a power of four. Whatever lands beyond `count` goes round again.
         half_bits = max(2, ((count - 1).bit_length() + 1) // 2)
-        half, low = np.uint64(half_bits), np.uint64((1 << half_bits) - 1)
+        low = (1 << half_bits) - 1
         keys = [self.key(purpose, number) for number in range(_FEISTEL_ROUNDS)]
-        values = positions.astype(np.uint64)
-        pending = np.arange(len(values))
+        rounds: list[Callable[[Integers], Integers]] = [partial(_round, key=key, low=low) for key in keys]
+        if low < len(positions):
+            # A round has so few inputs that it is quicker to look them up.
+            rounds = [compute(np.arange(low + 1)).take for compute in rounds]
+
+        def permuted(values: Integers) -> Integers:
+            left, right = values >> half_bits, values & low
+            for compute in rounds:
+                left, right = right, left ^ compute(right)
+            return left << half_bits | right
+
+        values = permuted(positions)
+        pending = np.flatnonzero(values >= count)
         while len(pending):
-            left, right = values[pending] >> half, values[pending] & low
-            for key in keys:
-                left, right = right, left ^ (_scramble(right, key) & low)
-            values[pending] = left << half | right
-            pending = pending[values[pending] >= count]
-        return values.astype(np.int64)
+            values[pending] = again = permuted(values[pending])
+            pending = pending[again >= count]
+        return values
+
+
+def permutation(purpose: str, count: int, shuffle: Draws | None) -> Integers:
+    return shuffle.shuffled(purpose, np.arange(count), count) if shuffle else np.arange(count)
+
+
+def _round(half: Integers, key: int, low: int) -> Integers:
+    return _scramble(half.astype(np.uint64), key).view(np.int64) & low
 
 
 def rekeyed(keys: NDArray[np.uint64], number: int) -> NDArray[np.uint64]:

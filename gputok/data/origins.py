@@ -6,6 +6,7 @@ carries the facts, and is in every other way the `bytes` or the array that it se
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -53,6 +54,17 @@ def traced(sequence: Any, origin: Origin) -> Any:
     return memory.view(np.ndarray)
 
 
+def trace_sample(sample: Any, place: tuple[int, int] | None, stored: Stored) -> Any:
+    """The same sample, with the origin on each part that may be its sequence."""
+    if isinstance(sample, dict):
+        return {name: trace_sample(value, place, stored) for name, value in sample.items()}
+    if isinstance(sample, tuple):
+        return tuple(trace_sample(value, place, stored) for value in sample)
+    if isinstance(sample, np.ndarray if stored else bytes):
+        return traced(sample, origin_of(sample)._replace(place=place, stored=stored))
+    return sample
+
+
 def origin_of(sequence: Any) -> Origin:
     """A slice of ids keeps the origin. Bytes that were changed in any way have none."""
     if type(sequence) is _TracedBytes:
@@ -60,3 +72,15 @@ def origin_of(sequence: Any) -> Origin:
     while type(sequence) is np.ndarray:
         sequence = sequence.base
     return sequence.origin if type(sequence) is _TracedMemory else UNKNOWN
+
+
+def sample_origin(sample: Any) -> Origin:
+    """That of the sample's first part that has one."""
+    parts = (
+        sample.values()
+        if isinstance(sample, Mapping)
+        else sample
+        if type(sample) in (tuple, list)
+        else [sample]
+    )
+    return next((origin for origin in map(origin_of, parts) if origin is not UNKNOWN), UNKNOWN)

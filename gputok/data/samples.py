@@ -86,6 +86,23 @@ def sample_lengths(raw: RawBatch, selection: Selection) -> Integers:
     return found
 
 
+class LengthReader:
+    """Gives what `sample_lengths` would, for the samples of a stream as they come."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._combine = selection, max if selection.pair is None else sum
+        self._names: list[Name] = []
+
+    def length(self, sample: Any, place: int, stored: Stored) -> int:
+        parts = _parts(sample, stored)[1]
+        values = [parts.get(name) for name in self._names]
+        if values and all(isinstance(value, str | bytes) and value.isascii() for value in values):
+            return int(self._combine(map(len, values)))
+        raw = select(from_samples([sample], stored), self._selection, [place])
+        self._names = list(raw.sequences)
+        return int(sample_lengths(raw, self._selection)[0])
+
+
 def digest_of_samples(samples: Sequence[Any]) -> str:
     """A fingerprint of their sequences or, where only `sequence=` can tell which those are, of all text."""
     raw = from_samples(samples, frozenset())
@@ -114,6 +131,8 @@ def biopython_types() -> tuple[type, ...]:
 
 
 def _parts(sample: Any, stored: Stored) -> tuple[Literal["bare", "dict", "tuple"], Mapping[Name, Any]]:
+    if isinstance(sample, str | bytes):
+        return "bare", {None: sample}
     if isinstance(sample, Mapping):
         return "dict", sample
     if isinstance(sample, tuple | list) and not (stored and are_ids(sample)):

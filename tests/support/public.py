@@ -6,7 +6,7 @@ import gputok.data
 
 # How the loader talks to datasets and objectives. The reference does not list these, so they may change.
 INTERNAL = {"read", "lengths_at", "fixed_length", "fingerprint", "stored", "resident"}
-INTERNAL |= {"mapped", "gives_views", "read_ahead"}
+INTERNAL |= {"mapped", "reorders", "read_ahead"}
 INTERNAL |= {"for_kernels"}
 
 

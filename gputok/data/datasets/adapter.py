@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from gputok.data.datasets.base import (
@@ -18,14 +15,17 @@ from gputok.data.datasets.base import (
     Visit,
     checked_indices,
     digest,
+    lengths_by_label,
     not_resident,
+    read_ahead_by_label,
     read_by_label,
-    rows_by_label,
     spread,
     visiting,
 )
+from gputok.data.datasets.containers import taker_of
 from gputok.data.datasets.resident import ResidentGenomes
 from gputok.data.draws import Draws
+from gputok.data.generators import States, seed_generators
 from gputok.data.raw_batch import RawBatch, Stored, join_stored
 from gputok.data.samples import digest_of_samples, from_samples
 from gputok.io.arrays import Integers
@@ -55,17 +55,41 @@ class _Foreign(RawDataset):
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
         self._stored: Stored = frozenset()
+        self._draws_at_random = False
 
     def __len__(self) -> int:
         return len(self._dataset)
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        visit = Visit(draws, self._stored)
-        with seeded(visit, int(indices[0])):
-            samples = list(self._fetch(indices.tolist()))
+        if take := taker_of(self._dataset):
+            return from_samples(take(self._dataset, indices), frozenset())
+        visit, states = Visit(draws, self._stored), States.current()
+        try:
+            with visiting(visit):
+                samples = self._fetch_repeatably(indices.tolist(), draws, states)
+        finally:
+            states.restore()
         # A wrapper that caches its rows does not come back to the corpus.
         self._stored = visit.stored
         return from_samples(samples, visit.stored)
+
+    def _fetch_repeatably(self, indices: list[int], draws: Draws, states: States) -> list[Any]:
+        """Seeds the global generators for each sample, so that it does not depend on its batch."""
+        fetch_many = getattr(type(self._dataset), "__getitems__", None)
+        if draws.is_format_1 or fetch_many not in (None, SequenceDataset.__getitems__):
+            seed_generators(draws.key("dataset", indices[0]))
+            return list(self._fetch(indices))
+        if not self._draws_at_random:
+            # Seeding takes longer than most datasets do, so it waits until one is seen to draw.
+            samples = list(self._fetch(indices))
+            if states.are_current():
+                return samples
+            self._draws_at_random = True
+        samples = []
+        for index in indices:
+            seed_generators(draws.key("dataset", index))
+            samples += self._fetch([index])
+        return samples
 
     def _fetch(self, indices: list[int]) -> Iterator[Any]:
         # As a generator, this turns a dataset's stray StopIteration into an error. It would end the epoch.
@@ -80,19 +104,23 @@ class _Foreign(RawDataset):
 
     @cached_property
     def _lengths(self) -> np.ndarray[Any, Any] | None:
-        lengths = getattr(self._dataset, "lengths", None)
+        lengths = None if taker_of(self._dataset) else getattr(self._dataset, "lengths", None)
         return np.asarray(lengths) if lengths is not None and np.shape(lengths) == (len(self),) else None
 
     @cached_property
     def fingerprint(self) -> str | None:
         """Only where it can be had without running a user's code."""
-        if type(self._dataset) in (list, tuple) and self._dataset:
-            return digest_of_samples([self._dataset[index] for index in spread(len(self))])
+        if (take := taker_of(self._dataset)) and len(self):
+            return digest_of_samples(take(self._dataset, np.array(spread(len(self)))))
         return declared_fingerprint(self._dataset)
 
     @property
     def stored(self) -> Stored | None:
         return self._dataset.stored if isinstance(self._dataset, SequenceDataset) else None
+
+    @property
+    def reorders(self) -> bool:
+        return isinstance(self._dataset, SequenceDataset) and self._dataset.reorders
 
     def set_epoch(self, epoch: int, seed: int | None = None) -> None:
         if isinstance(self._dataset, SequenceDataset):
@@ -125,11 +153,47 @@ class _Part(RawDataset):
         array = np.arange(chosen.start, chosen.stop, chosen.step) if isinstance(chosen, range) else chosen
         return checked_indices(np.asarray(array, dtype=np.int64), len(self._whole))
 
+    @cached_property
+    def _repeats(self) -> Integers | None:
+        """How often each index has come before, as in oversampling. None if none comes twice."""
+        indices, count = self._indices, len(self._whole)
+        if isinstance(self._subset.indices, range) and len(indices) <= count:
+            return None
+        if count <= 8 * len(indices):
+            # Far quicker than sorting, for the millions that `random_split` gives.
+            is_chosen = np.zeros(count, np.bool_)
+            is_chosen[indices] = True
+            if np.count_nonzero(is_chosen) == len(indices):
+                return None
+        order = indices.argsort(kind="stable")
+        repeats = np.empty_like(indices)
+        repeats[order] = np.arange(len(indices)) - indices[order].searchsorted(indices[order])
+        return repeats if repeats.any() else None
+
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        return self._whole.read(self._indices[indices], draws)
+        return self.read_ahead(indices, draws)(slice(None))
+
+    def read_ahead(self, indices: Integers, draws: Draws) -> Callable[[slice], RawBatch]:
+        chosen = self._indices[indices]
+        if self._repeats is None:
+            return self._whole.read_ahead(chosen, draws)
+        return read_ahead_by_label(
+            self._repeats[indices],
+            lambda repeat, rows: self._whole.read_ahead(chosen[rows], draws.part(repeat)),
+        )
 
     def lengths_at(self, indices: Integers, draws: Draws) -> Integers | None:
-        return self._whole.lengths_at(self._indices[indices], draws)
+        chosen = self._indices[indices]
+        if self._repeats is None:
+            return self._whole.lengths_at(chosen, draws)
+        return lengths_by_label(
+            self._repeats[indices],
+            lambda repeat, rows: self._whole.lengths_at(chosen[rows], draws.part(repeat)),
+        )
+
+    @property
+    def reorders(self) -> bool:
+        return self._whole.reorders
 
     @property
     def fixed_length(self) -> int | None:
@@ -144,7 +208,7 @@ class _Part(RawDataset):
         return self._whole.stored
 
     def set_epoch(self, epoch: int, seed: int | None = None) -> None:
-        for name in ("_indices", "fingerprint"):
+        for name in ("_indices", "_repeats", "fingerprint"):
             vars(self).pop(name, None)
         if hasattr(self._subset, "set_epoch"):
             self._subset.set_epoch(epoch)
@@ -169,18 +233,25 @@ class _Chain(RawDataset):
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
         def read_part(part: int, rows: Integers) -> RawBatch:
-            return self._parts[part].read(indices[rows] - self._firsts[part], draws)
+            return self._parts[part].read(indices[rows] - self._firsts[part], draws.part(part))
 
         return read_by_label(self._parts_at(indices), read_part)
 
+    def read_ahead(self, indices: Integers, draws: Draws) -> Callable[[slice], RawBatch]:
+        def read_part_ahead(part: int, rows: Integers) -> Callable[[slice], RawBatch]:
+            return self._parts[part].read_ahead(indices[rows] - self._firsts[part], draws.part(part))
+
+        return read_ahead_by_label(self._parts_at(indices), read_part_ahead)
+
     def lengths_at(self, indices: Integers, draws: Draws) -> Integers | None:
-        lengths = np.empty_like(indices)
-        for part, rows in rows_by_label(self._parts_at(indices)):
-            found = self._parts[part].lengths_at(indices[rows] - self._firsts[part], draws)
-            if found is None:
-                return None
-            lengths[rows] = found
-        return lengths
+        def measure_part(part: int, rows: Integers) -> Integers | None:
+            return self._parts[part].lengths_at(indices[rows] - self._firsts[part], draws.part(part))
+
+        return lengths_by_label(self._parts_at(indices), measure_part)
+
+    @property
+    def reorders(self) -> bool:
+        return any(part.reorders for part in self._parts)
 
     @property
     def fixed_length(self) -> int | None:
@@ -201,22 +272,3 @@ class _Chain(RawDataset):
 
     def resident(self, genomes: ResidentGenomes) -> RawDataset:
         return _Chain([part.resident(genomes) for part in self._parts])
-
-
-@contextmanager
-def seeded(visit: Visit, number: int) -> Iterator[None]:
-    """Makes a dataset's own use of the global generators repeatable, and leaves them as they were."""
-    generator = torch.default_generator
-    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), generator.get_state()
-    key = visit.draws.key("dataset", number)
-    random.seed(key)
-    # With one seed, Python's and NumPy's generators could give related numbers.
-    np.random.seed(key >> 31)
-    generator.manual_seed(key)
-    try:
-        with visiting(visit):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        generator.set_state(torch_state)

@@ -9,13 +9,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from gputok.data.datasets.resident import ResidentGenomes
+from gputok.data.datasets.shared_epoch import SharedEpoch
 from gputok.data.draws import Draws
+from gputok.data.origins import trace_sample
 from gputok.data.raw_batch import RawBatch, Stored
 from gputok.io.arrays import Integers
 
@@ -35,6 +37,10 @@ class RawDataset(ABC):
     @abstractmethod
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
         """These samples, in this order."""
+
+    def read_ahead(self, indices: Integers, draws: Draws) -> Callable[[slice], RawBatch]:
+        """Reads any stretch of these samples when asked. What many batches can share is done only once."""
+        return lambda rows: self.read(indices[rows], draws)
 
     @abstractmethod
     def lengths_at(self, indices: Integers, draws: Draws) -> Integers | None:
@@ -58,6 +64,11 @@ class RawDataset(ABC):
         """The corpora whose ids it holds, and so empty for sequences. None if only reading would tell."""
         return frozenset()
 
+    @property
+    def reorders(self) -> bool:
+        """Whether an index means another sample in another epoch, so that its length cannot be kept."""
+        return False
+
     @abstractmethod
     def set_epoch(self, epoch: int, seed: int | None = None) -> None: ...
 
@@ -73,7 +84,15 @@ def not_resident(dataset: object) -> ValueError:
 class SequenceDataset(RawDataset, Dataset[Sample]):
     """A dataset that users hold: the protocol, and torch's one sample at a time on top of it."""
 
-    _draws = Draws()
+    # None until `set_epoch` is called.
+    _draws: Draws | None = None
+    _shared_epoch: SharedEpoch | None = None
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        # Workers may start before the first `set_epoch`.
+        dataset = super().__new__(cls)
+        dataset._shared_epoch = SharedEpoch(dataset)
+        return dataset
 
     def _samples(self, indices: Integers, draws: Draws) -> list[Sample]:
         return self.read(indices, draws).samples()
@@ -95,7 +114,10 @@ class SequenceDataset(RawDataset, Dataset[Sample]):
         >>> sorted({windows.set_epoch(epoch) or windows[0] for epoch in range(20)})
         [b'AAAA', b'TTTT']
         """
-        self._draws = Draws(self._draws.seed if seed is None else seed, epoch)
+        self._draws = Draws((self._draws or Draws()).seed if seed is None else seed, epoch)
+        if self._shared_epoch is None or not self._shared_epoch.belongs_to(self):
+            self._shared_epoch = SharedEpoch(self)
+        self._shared_epoch.write(self._draws)
 
     def __getitem__(self, index: int) -> Sample:
         return self._get([index])[0]
@@ -104,19 +126,32 @@ class SequenceDataset(RawDataset, Dataset[Sample]):
         if type(self).__getitem__ is not SequenceDataset.__getitem__:
             # A user's subclass has its own idea of a sample.
             return [self[index] for index in indices]
-        return self._get(indices)
+        # A `Collator` masks each sample by its epoch and index, as a `Loader` does.
+        return self._get(indices, self._told_draws())
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
-    def _get(self, indices: Sequence[int]) -> list[Sample]:
+    def _get(self, indices: Sequence[int], told: Draws | None = None) -> list[Sample]:
+        if not len(indices):
+            return []
+        checked, stored = self._checked(indices), self.stored or frozenset()
+        samples = self._samples(checked, self._current_draws())
         if visit := _visit.get(None):
-            visit.stored |= self.stored or frozenset()
-        return self._samples(self._checked(indices), self._current_draws()) if len(indices) else []
+            visit.stored |= stored
+        elif told or stored:
+            places = (told and (told.epoch, index) for index in checked.tolist())
+            return [trace_sample(*both, stored) for both in zip(samples, places, strict=True)]
+        return samples
+
+    def _told_draws(self) -> Draws | None:
+        if self._shared_epoch is not None and get_worker_info() is not None:
+            return self._shared_epoch.read() or self._draws
+        return self._draws
 
     def _current_draws(self) -> Draws:
         visit = _visit.get(None)
-        return visit.draws if visit else self._draws
+        return visit.draws if visit else self._told_draws() or Draws()
 
     def _checked(self, indices: Sequence[int]) -> Integers:
         return checked_indices(np.array([operator.index(index) for index in indices], np.int64), len(self))
@@ -165,6 +200,35 @@ def read_by_label(labels: Integers, read: Callable[[int, Integers], RawBatch]) -
     if len(parts) == 1:
         return parts[0]
     return RawBatch.concatenate(parts).take(np.concatenate([rows for _, rows in groups]).argsort())
+
+
+def read_ahead_by_label(
+    labels: Integers, read_ahead: Callable[[int, Integers], Callable[[slice], RawBatch]]
+) -> Callable[[slice], RawBatch]:
+    """As `read_by_label`, for `read_ahead`."""
+    readers, numbers = {}, np.empty_like(labels)
+    for label, rows in rows_by_label(labels):
+        readers[label], numbers[rows] = read_ahead(label, rows), np.arange(len(rows))
+
+    def read(rows: slice) -> RawBatch:
+        own = numbers[rows]
+        return read_by_label(
+            labels[rows], lambda label, at: readers[label](slice(own[at[0]], own[at[-1]] + 1))
+        )
+
+    return read
+
+
+def lengths_by_label(
+    labels: Integers, lengths_at: Callable[[int, Integers], Integers | None]
+) -> Integers | None:
+    """As `read_by_label`, for lengths. None if any part cannot tell."""
+    lengths = np.empty_like(labels)
+    for label, rows in rows_by_label(labels):
+        if (found := lengths_at(label, rows)) is None:
+            return None
+        lengths[rows] = found
+    return lengths
 
 
 def digest(parts: Iterable[Any]) -> str:

@@ -1,5 +1,6 @@
 """From a dataset to batches on the device: plan, read, build."""
 
+from gputok.data.loader.collator import Collator
 from gputok.data.loader.loader import Loader
 
-__all__ = ["Loader"]
+__all__ = ["Collator", "Loader"]

@@ -12,6 +12,7 @@ from gputok.data.draws import Draws, rekeyed
 from gputok.data.loader.batching import AnyObjective, BatchBuilder, Encoded
 from gputok.data.loader.inspection import inspect_letters, inspect_tuples
 from gputok.data.loader.marks import MarkLocator
+from gputok.data.objectives import Objective
 from gputok.data.raw_batch import Column, Name, RawBatch
 from gputok.data.samples import Selection
 from gputok.encoding.batch import Batch
@@ -20,7 +21,7 @@ from gputok.tokenizer import Tokenizer, compiled_of
 
 
 class Parts(NamedTuple):
-    """A batch on the device, before its objective."""
+    """A batch on the device. Only an objective of the user's own is still to come."""
 
     encoded: dict[Name, Encoded]
     fields: dict[Name, Column]
@@ -41,7 +42,7 @@ class Assembler:
         self._is_pair = selection.pair is not None
         self.builder = BatchBuilder(tok, objective, options, is_pair=self._is_pair)
         self._compiled, self._selection, self._options = compiled_of(tok), selection, options
-        self._has_objective = objective is not None
+        self._needs_seed = objective is not None and not isinstance(objective, Objective)
         self._locator: MarkLocator | None = None
         # The sequences of the first batch.
         self._names: list[Name] | None = None
@@ -70,7 +71,7 @@ class Assembler:
         """`draws` and the batch's `number` in its epoch seed an objective of the user's own."""
         batches: dict[Name, Any] = {}
         for name, encoded in parts.encoded.items():
-            seed = draws.key(f"objective{len(batches) or ''}", number) if self._has_objective else 0
+            seed = draws.key(f"objective{len(batches) or ''}", number) if self._needs_seed else 0
             batches[name] = self.builder.finish(encoded, seed)
         if parts.is_tuple:
             return tuple(value for _, value in sorted((batches | parts.fields).items()))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gputok.data.loader.plan import Budget
+from gputok.data.loader.budget import Budget
 from gputok.data.loader.stored import StoredPlacer
 from gputok.data.objectives import Objective
 from gputok.data.raw_batch import RawBatch, Sequences, Stored

@@ -2,77 +2,86 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
-from contextlib import closing, nullcontext
-from dataclasses import asdict
-from functools import cached_property, partial
-from itertools import islice, pairwise
-from typing import Any, Unpack, cast
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import torch
-from torch import distributed
-from torch.utils.data import DataLoader, IterableDataset
 
 from gputok.data.arguments import whole_number
 from gputok.data.datasets.adapter import adapt, declared_fingerprint
-from gputok.data.datasets.base import RawDataset, not_resident
-from gputok.data.datasets.resident import ResidentGenomes
+from gputok.data.datasets.base import not_resident
+from gputok.data.datasets.containers import is_stream
 from gputok.data.draws import Draws
 from gputok.data.loader import state
-from gputok.data.loader.assembly import Assembler, Parts
+from gputok.data.loader.assembly import Assembler
 from gputok.data.loader.batching import AnyObjective
-from gputok.data.loader.plan import Budget, CountPlan, Ranks, TokenPlan
+from gputok.data.loader.budget import Budget
+from gputok.data.loader.indexed import IndexedSource
 from gputok.data.loader.prefetcher import Prefetcher
-from gputok.data.loader.reading import MapReader, StreamReader, measure
+from gputok.data.loader.ranks import Dealer, Share, current_job
+from gputok.data.loader.reading import Read, Reading
+from gputok.data.loader.state import Batching, Identity, Place, Progress, StreamPlace
+from gputok.data.loader.streamed import StreamSource
 from gputok.data.raw_batch import RawBatch
 from gputok.data.samples import Selection
 from gputok.encoding.options import RowOptions, indexed_device, resolve_device
-from gputok.io.arrays import Integers
+from gputok.errors import warn
 from gputok.tokenizer import Tokenizer
-
-# Locating the resident windows of this many batches takes little longer than those of one.
-_RESIDENT_BATCHES_AT_ONCE = 64
 
 
 class Loader:
     """Model-ready batches on a device. Workers read bytes, and the main process tokenizes them there.
 
     Args:
-        dataset: Map-style or iterable. A sample is a str or bytes, or a dict or tuple that holds one.
+        dataset: Map-style or iterable. A sample is a str, bytes or Biopython `Seq`, or a dict or tuple that
+            holds one. What pandas, polars and Arrow hold is read by position.
         tok: The tokenizer.
+        sequence: The field or position to tokenize. By default, the field `sequence`, `seq` or `text`; else
+            the only bytes; else the only str (in a tuple, the first). With a tuple of names, each is encoded
+            on its own, and `batch[name]` is ready for `model(**batch[name])`.
+        text_pair: A second field or position, which makes a pair with `sequence`.
         batch_size: The samples in one rank's batch.
         max_tokens: Instead of `batch_size`, the most tokens in one rank's batch, padding included.
         objective: Adds `labels`. It is `MaskedLM`, `CausalLM`, or any `objective(batch, tok, generator=)`.
         shuffle: Gives each epoch its own order.
         seed: With the epoch, it decides the order, shifts, crops, strands and masks.
+        steps: A pass gives this many batches, and goes on through the epochs by itself.
+        drop_last: Leaves out the end of an epoch that does not give every rank a whole batch.
         num_workers: The processes that read samples. They change no batch.
         device: Where the batches are made. By default, the CPU.
         resident: Keeps the genome of `Windows` on the device, so that no sequence is read or copied.
-        evaluation: Keeps the samples that giving every rank equally many batches would leave out.
-        rank: This process's share of the samples. By default, its rank in the job.
+        evaluation: Gives the same shifts and masks in every epoch, and keeps the samples that giving every
+            rank equally many batches would leave out.
+        rank: This process's share of the samples. By default, its rank in the job when a pass starts.
         world_size: The number of shares. By default, the size of the job.
         **encoding_options: Those of a tokenizer's call, such as `truncation`, `max_length` and `packed`.
 
     Yields:
         A `Batch` of [B, L] tensors, or [1, T] if packed, with the samples' other fields. If the samples are
-        tuples, a tuple with the `Batch` where the sequence stood.
+        tuples, a tuple with the `Batch` where the sequence stood. Over `Variants`: `batch["ref"]`,
+        `batch["alt"]`, and int64 [B] `ref_index` and `alt_index`, the column of the allele's first base.
 
     Raises:
-        ValueError: The settings contradict each other, or `Shards` were made with another tokenizer.
+        ValueError: The settings contradict each other, the samples are too few for the ranks, or `Shards`
+            were made with another tokenizer.
         TypeError: An option is unknown, or a sample holds no sequence.
         MemoryError: A resident genome does not fit on the device.
 
     >>> from gputok.data import CausalLM
     >>> tok = Tokenizer.from_pretrained("dna")
-    >>> loader = Loader(["ACGT", "GG", "T"], tok, batch_size=2, objective=CausalLM(), shuffle=True)
-    >>> loader.load_state_dict(loader.state_dict())
-    >>> for epoch in range(2):
-    ...     loader.set_epoch(epoch)
-    ...     print([len(batch.labels) for batch in loader])
-    [2, 1]
-    [2, 1]
+    >>> loader = Loader(["ACGT", "GG", "T"], tok, batch_size=2, objective=CausalLM(), shuffle=True, steps=5)
+    >>> [len(batch.labels) for batch in loader]
+    [2, 1, 2, 1, 2]
+    >>> rows = [{"guide": "ACG", "target": "TT", "labels": 1}]
+    >>> (batch,) = Loader(rows, tok, sequence="guide", text_pair="target", batch_size=1)
+    >>> tok.decode(batch.input_ids[0], plain=True), batch.labels
+    ('[CLS]ACG[SEP]TT[SEP]', tensor([1]))
     """
 
     def __init__(
@@ -87,6 +96,8 @@ class Loader:
         objective: AnyObjective | None = None,
         shuffle: bool = False,
         seed: int = 0,
+        steps: int | None = None,
+        drop_last: bool = False,
         num_workers: int = 0,
         device: torch.device | str | int | None = None,
         resident: bool = False,
@@ -95,251 +106,222 @@ class Loader:
         world_size: int | None = None,
         **encoding_options: Unpack[RowOptions],
     ) -> None:
-        self._selection = Selection.of(sequence, text_pair)
-        self._assembler = Assembler(tok, objective, self._selection, dict(encoding_options))
-        self._builder = self._assembler.builder
+        given = {name: value for name, value in locals().items() if name not in ("self", "encoding_options")}
+        device = indexed_device(resolve_device("cpu" if device is None else device))
+        self._arguments = given | dict(encoding_options) | {"device": device}
+        selection = Selection.of(sequence, text_pair)
+        self._assembler = Assembler(tok, objective, selection, dict(encoding_options))
+        if self._assembler.builder.request.numpy and device.type != "cpu":
+            raise ValueError(f"return_tensors='np' gives host arrays: leave out device={str(device)!r}")
+        if drop_last and evaluation:
+            raise ValueError("evaluation=True keeps every sample, and drop_last=True does not: pass only one")
         self.dataset = dataset
         # None for a stream.
-        self._raw = None if _is_stream(dataset) else adapt(dataset)
-        self._device = indexed_device(resolve_device("cpu" if device is None else device))
-        if self._builder.request.numpy and self._device.type != "cpu":
-            raise ValueError(f"return_tensors='np' gives host arrays: leave out device={str(device)!r}")
-        self._shuffle = bool(shuffle)
-        self._draws = Draws(whole_number("seed", seed, 0))
-        self._num_workers = whole_number("num_workers", num_workers, 0)
-        self._ranks = _find_ranks(rank, world_size, bool(evaluation))
-        stored = None if self._raw is None else self._raw.stored
-        if stored:
-            self._builder.placer(stored)
-        self._size: int | Budget
-        if batch_size is not None and max_tokens is None:
-            self._size = whole_number("batch_size", batch_size, 1)
-        elif max_tokens is not None and batch_size is None:
-            if stored is None and self._raw is not None and len(self._raw):
-                stored = self._raw.read(np.zeros(1, np.int64), self._draws).stored
-            self._size = self._builder.budget(
-                whole_number("max_tokens", max_tokens, 1), stored or frozenset()
-            )
-        else:
+        self._raw = None if is_stream(dataset) else adapt(dataset)
+        seed, workers = whole_number("seed", seed, 0), whole_number("num_workers", num_workers, 0)
+        self._reading = Reading(selection, seed, bool(shuffle), bool(evaluation), workers, device)
+        self._steps = None if steps is None else whole_number("steps", steps, 1)
+        self._share, self._drop_last = Share.of(rank, world_size), bool(drop_last)
+        self._size = self._batch_size_or_budget(batch_size, max_tokens)
+        self._prefetcher = Prefetcher(device)
+        self._source = (
+            StreamSource(dataset, self._reading)
+            if self._raw is None
+            else IndexedSource(self._raw, self._reading)
+        )
+        if resident:
+            if isinstance(self._source, StreamSource):
+                raise not_resident(dataset)
+            self._source.upload(device)
+        self._progress = Progress()
+        # Whether the next pass goes on from `_progress`, as after `load_state_dict`.
+        self._is_resuming = False
+        # Whether a pass has been made since `set_epoch`; and whether the user was warned of a second.
+        self._has_passed = self._has_warned = False
+
+    def _batch_size_or_budget(self, batch_size: int | None, max_tokens: int | None) -> int | Budget:
+        if (batch_size is None) == (max_tokens is None):
             raise ValueError("pass either batch_size or max_tokens")
-        self._latest_plan: tuple[Draws, CountPlan | TokenPlan] | None = None
-        self._batches_done = 0
-        self._resuming = False
-        self._stream_is_spent = False
-        self._prefetcher = Prefetcher(self._device)
-        self._resident = self._upload() if resident else None
-        self._arguments: dict[str, Any] = {
-            "dataset": dataset,
-            "tok": tok,
-            "sequence": sequence,
-            "text_pair": text_pair,
-            "batch_size": batch_size,
-            "max_tokens": max_tokens,
-            "objective": objective,
-            "shuffle": shuffle,
-            "seed": seed,
-            "num_workers": num_workers,
-            "device": self._device,
-            "resident": resident,
-            "evaluation": evaluation,
-            "rank": rank,
-            "world_size": world_size,
-            **encoding_options,
-        }
+        builder, stored = self._assembler.builder, None if self._raw is None else self._raw.stored
+        if stored:
+            builder.placer(stored)
+        if max_tokens is None:
+            return whole_number("batch_size", batch_size or 0, 1)
+        if stored is None and self._raw is not None and len(self._raw):
+            stored = self._raw.read(np.zeros(1, np.int64), Draws(self._reading.seed)).stored
+        return builder.budget(whole_number("max_tokens", max_tokens, 1), stored or frozenset())
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy makes its own CUDA stream, tables and resident genome.
-        return {
-            "arguments": self._arguments,
-            "place": (self._draws.epoch, self._batches_done, self._resuming),
-        }
+        is_started = self._progress.place.batching is not None
+        place = self.state_dict() if is_started else self._progress.place.number
+        return {"arguments": self._arguments, "place": place, "is_resuming": self._is_resuming}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         Loader.__init__(self, **saved["arguments"])
-        epoch, self._batches_done, self._resuming = saved["place"]
-        self._draws = Draws(self._draws.seed, epoch)
+        if isinstance(saved["place"], int):
+            self._progress = Progress(Place(*[saved["place"]] * 3))
+        else:
+            self.load_state_dict(saved["place"])
+        self._is_resuming = saved["is_resuming"]
 
-    def _upload(self) -> RawDataset:
-        if self._raw is None:
-            raise not_resident(self.dataset)
-        genomes = ResidentGenomes()
-        resident = self._raw.resident(genomes)
-        genomes.upload(self._device)
-        return resident
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # These are what Accelerate reads first, to rebuild a DataLoader.
+            advice = (
+                ". It is no torch DataLoader, so skip_first_batches cannot rebuild it. To resume, pass its "
+                "state_dict() to load_state_dict, as accelerator.register_for_checkpointing(loader) does"
+            )
+            advice *= name in ("batch_sampler", "drop_last")
+            raise AttributeError(f"a {type(self).__name__} has no attribute {name!r}{advice}")
+
+    @property
+    def sampler(self) -> Any:
+        """Has only `set_epoch`, the loader's own. Frameworks such as Lightning look for it here."""
+        return SimpleNamespace(set_epoch=self.set_epoch)
 
     def __len__(self) -> int:
-        """The batches that this rank gets in the current epoch, counted from its beginning."""
-        if self._raw is None:
-            raise TypeError("a Loader over an iterable dataset has no length")
-        return len(self._plan(self._raw))
+        """`steps`, or this rank's batches in the current epoch, counted from its beginning."""
+        if self._steps is not None:
+            return self._steps
+        if isinstance(self._source, StreamSource):
+            raise TypeError("a Loader over an iterable dataset has no length, unless it is given steps")
+        progress, rank = self._next_start(keeps_place=True)
+        return progress.place.batches_before + self._source.rounds(progress.place, rank)
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the order and the draws. A loaded state keeps its place if this is its epoch."""
-        if whole_number("epoch", epoch, 0) != self._draws.epoch:
-            self._draws = Draws(self._draws.seed, int(epoch))
-            self._batches_done, self._resuming = 0, False
-        self._tell_dataset()
+        """Chooses the order and the draws of the next pass. Without it, a pass repeats the one before.
+
+        Args:
+            epoch: From 0. A loaded state keeps its place if this is its epoch. With `steps`, a pass can run
+                through several epochs, and the pass after it then starts with the first that is unused.
+
+        >>> loader = Loader(["A", "C", "G"], Tokenizer.from_pretrained("dna"), batch_size=3, shuffle=True)
+        >>> for epoch in range(2):
+        ...     loader.set_epoch(epoch)
+        ...     print([batch.input_ids[:, 1].tolist() for batch in loader])
+        [[7, 5, 6]]
+        [[7, 6, 5]]
+        """
+        number, place = whole_number("epoch", epoch, 0), self._progress.place
+        if number != place.number:
+            self._warn_of_an_unfinished_epoch()
+            first = place.epoch + 1 if number == place.number + 1 else number
+            self._progress, self._is_resuming = Progress(Place(number, first, first)), False
+        self._has_passed = False
+        self._source.set_epoch(
+            self._progress.place if self._is_resuming else self._progress.place.restarted()
+        )
+
+    def _warn_of_an_unfinished_epoch(self) -> None:
+        progress = self._progress
+        if progress.place.earlier and self._steps is None and isinstance(self._source, IndexedSource):
+            rank = self._share.within(current_job()).rank
+            if (unseen := self._source.rounds(progress.place, rank) - progress.rounds) > 0:
+                warn(
+                    f"the resumed epoch was left with {unseen} batches to go. Lightning does that after a "
+                    "change of GPUs or batch size, unless its batch counter is reset: see docs/training.md"
+                )
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was handed out, as plain JSON data. It suits every rank."""
-        settings: dict[str, Any] = {"seed": self._draws.seed, "shuffle": self._shuffle}
-        settings |= {"world_size": self._ranks.world_size, "evaluation": self._ranks.keep_all}
-        settings |= {"batch_size": None, "max_tokens": None}
-        settings |= asdict(self._size) if isinstance(self._size, Budget) else {"batch_size": self._size}
-        return {
-            "format": state.FORMAT,
-            "epoch": self._draws.epoch,
-            "batches_done": self._batches_done,
-            "samples": None if self._raw is None else len(self.dataset),
-            "fingerprint": declared_fingerprint(self.dataset) if self._raw is None else self._raw.fingerprint,
-            "settings": settings,
-        }
+        """The place after the last batch that was handed out. One rank's suits every rank.
+
+        Returns:
+            Plain JSON data, with the `epoch` to go on with and the `batches_done` in it. If a stream has a
+            `state_dict` of its own, that is part of it.
+
+        >>> loader = Loader(["A", "C", "G"], Tokenizer.from_pretrained("dna"), batch_size=1)
+        >>> _ = next(iter(loader))
+        >>> state = loader.state_dict()
+        >>> state["epoch"], state["batches_done"]
+        (0, 1)
+        """
+        is_started = self._progress.place.batching is not None
+        return state.save(self._progress if is_started else self._next_start()[0], self._identity())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next pass go on where the state was saved.
+        """Makes the next pass go on where the state was saved, on any number of ranks and in any batches.
+
+        Each sample that is left of the epoch comes once, with the draws that it would have had.
 
         Raises:
-            ValueError: It was saved from another dataset, or with settings that give other batches.
+            ValueError: It was saved from another dataset, or with another `seed` or `shuffle`.
+
+        >>> tok = Tokenizer.from_pretrained("dna")
+        >>> loader = Loader(["A", "C", "G"], tok, batch_size=1)
+        >>> _ = next(iter(loader))
+        >>> resumed = Loader(["A", "C", "G"], tok, batch_size=8)
+        >>> resumed.load_state_dict(loader.state_dict())
+        >>> [tok.batch_decode(batch, skip_special_tokens=True) for batch in resumed]
+        [['C', 'G']]
         """
-        state.check_state(state_dict, self.state_dict(), self.dataset)
-        batches_done = whole_number("batches_done", state_dict["batches_done"], 0)
-        self.set_epoch(state_dict["epoch"])
-        self._batches_done, self._resuming = batches_done, True
+        self._progress = state.load(state_dict, self._identity(), self.dataset)
+        self._is_resuming, self._has_passed = True, False
+        self._source.set_epoch(self._progress.place)
+
+    def _identity(self) -> Identity:
+        samples = None if self._raw is None else len(self._raw)
+        fingerprint = declared_fingerprint(self.dataset) if self._raw is None else self._raw.fingerprint
+        return Identity(samples, fingerprint, self._reading.seed, self._reading.shuffle)
+
+    def _next_start(self, keeps_place: bool = False) -> tuple[Progress, int]:
+        """Where a pass that started now would start, in the job as it is now; and this process's rank."""
+        job = current_job()
+        rank, world_size = self._share.within(job)
+        progress = self._progress
+        if not (keeps_place or self._is_resuming):
+            progress = Progress(progress.place.restarted())
+        if self._raw is None:
+            # A stream that splits itself is another stream on each rank.
+            owner = tuple(job) if self._share == Share(None, 1) and job.world_size > 1 else None
+            progress = progress.for_owner(owner)
+        dealer = Dealer(world_size, self._reading.evaluation, self._drop_last)
+        return progress.under(Batching(self._size, dealer)), rank
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._resuming:
-            self._batches_done = 0
-        self._tell_dataset()
-        return self._batches(self._draws, self._batches_done)
+        if not self._is_resuming:
+            self._progress = Progress(self._progress.place.restarted())
+        # The rest waits for the first batch, since Lightning makes an iterator before it sets the epoch.
+        return self._batches()
 
-    def _batches(self, draws: Draws, first: int) -> Iterator[Any]:
-        self._resuming = False
-        if self._raw is not None and not len(self) and not self._ranks.keep_all:
-            raise ValueError(
-                f"{len(self.dataset)} samples are too few for {self._ranks.world_size} ranks"
-                if len(self.dataset)
-                else "the dataset is empty"
-            )
-        with closing(self._encoded(draws, first)) as batches:
-            for step, encoded in enumerate(batches, first):
-                number = step * self._ranks.world_size + self._ranks.rank
-                batch = self._assembler.finish(encoded, draws, number)
-                self._batches_done = step + 1
-                yield batch
+    def _batches(self) -> Iterator[Any]:
+        if self._has_passed and self._reading.shuffle and not (self._reading.evaluation or self._has_warned):
+            self._has_warned = True
+            warn("this pass repeats the order and the masks of the last: call loader.set_epoch(epoch) first")
+        progress, rank = self._next_start()
+        self._progress, self._is_resuming = progress, False
+        while self._steps is None or progress.batches_done < self._steps:
+            start = progress
+            progress = yield from self._epoch(start, rank)
+            if self._steps is None or not (progress.rounds or start.place.earlier):
+                break
+            progress = progress.in_next_epoch()
+        self._has_passed = True
 
-    def _encoded(self, draws: Draws, first: int) -> Generator[Parts, None, None]:
-        """This rank's batches, as ids on the device."""
-        if self._raw is not None:
-            reader, plan = MapReader(self._raw, draws, self._selection), self._plan(self._raw)
-            if self._resident is None:
-                return self._load(reader, plan.batches(first), self._num_workers)
-            self._resident.set_epoch(draws.epoch, draws.seed)
-            return self._deliver(
-                _read_ahead(MapReader(self._resident, draws, self._selection), plan.batches(first))
-            )
-        # Several workers would repeat a stream that does not split itself, and reorder one that does.
-        workers = min(self._num_workers, 1)
-        if isinstance(self.dataset, Iterator):
-            if self._stream_is_spent:
-                raise ValueError("the dataset is an iterator, which gives one pass. Use Records, or a list")
-            # A forked copy would share its file position with this process.
-            self._stream_is_spent, workers = True, 0
-        stream = StreamReader(
-            self.dataset, draws, self._selection, self._size, self._shuffle, self._ranks, first
-        )
-        return self._load(stream, None, workers)
+    def _epoch(self, progress: Progress, rank: int) -> Generator[Any, None, Progress]:
+        """Gives the rest of an epoch, as far as `steps` allows, and returns where it ended."""
+        place, done, owner = progress.place, progress.batches_done, progress.owner
+        assert place.batching is not None
+        draws = self._reading.draws(place).part(owner[0] if owner else 0)
+        world_size, assembler = place.batching.dealer.world_size, self._assembler
+        # Batches are read ahead of those that the user has had.
+        stream_places: deque[StreamPlace | None] = deque()
 
-    def _deliver(self, raws: Iterable[RawBatch]) -> Generator[Parts, None, None]:
-        yield from self._prefetcher.deliver(raws, partial(self._assembler.encode, device=self._device))
+        def raw_of(read: Read) -> RawBatch:
+            stream_places.append(read.stream)
+            return read.raw
 
-    def _load(
-        self, reader: MapReader | StreamReader, sampler: Iterable[Integers] | None, workers: int
-    ) -> Generator[Parts, None, None]:
-        on_gpu = self._device.type == "cuda"
-        loader = DataLoader(
-            reader,
-            batch_size=None,
-            sampler=sampler,
-            num_workers=workers,
-            collate_fn=_unchanged,
-            pin_memory=on_gpu,
-            # Without one of its own, it would draw from the generator that the model's dropout uses.
-            generator=torch.Generator(),
-        )
-        # The pinning thread takes the current GPU, where it would otherwise start a context on GPU 0.
-        # The seed for the workers is drawn on the default device, which must be the generator's.
-        with torch.cuda.device(self._device) if on_gpu else nullcontext(), torch.device("cpu"):
-            raws = iter(loader)
-        try:
-            yield from self._deliver(raws)
-        finally:
-            # After an error, the garbage collector would get to this late, and stall five seconds a worker.
-            if workers:
-                cast(Any, raws)._shutdown_workers()
-
-    def _plan(self, raw: RawDataset) -> CountPlan | TokenPlan:
-        if self._latest_plan is None or self._latest_plan[0] != self._draws:
-            self._latest_plan = (self._draws, self._make_plan(raw, self._draws if self._shuffle else None))
-        return self._latest_plan[1]
-
-    def _make_plan(self, raw: RawDataset, shuffle: Draws | None) -> CountPlan | TokenPlan:
-        if not isinstance(self._size, Budget):
-            return CountPlan(len(raw), self._size, shuffle, self._ranks)
-        if raw.fixed_length is not None:
-            cost = int(self._size.costs(np.array([raw.fixed_length]))[0])
-            return CountPlan(len(raw), self._size.max_tokens // cost, shuffle, self._ranks)
-        return TokenPlan(self._lengths, self._size, shuffle, self._ranks)
-
-    @cached_property
-    def _lengths(self) -> Integers:
-        assert self._raw is not None
-        return measure(self._raw, Draws(self._draws.seed), self._selection)
-
-    def _tell_dataset(self) -> None:
-        if self._raw is not None:
-            self._raw.set_epoch(self._draws.epoch, self._draws.seed)
-        elif hasattr(self.dataset, "set_epoch"):
-            self.dataset.set_epoch(self._draws.epoch)
-
-
-def _read_ahead(reader: MapReader, batches: Iterator[Integers]) -> Iterator[RawBatch]:
-    while block := list(islice(batches, _RESIDENT_BATCHES_AT_ONCE)):
-        raw = reader[np.concatenate(block)]
-        for start, end in pairwise(np.cumsum([0, *map(len, block)]).tolist()):
-            yield raw.take(slice(start, end))
-
-
-def _unchanged(raw: Any) -> Any:
-    return raw
-
-
-def _is_stream(dataset: Any) -> bool:
-    if isinstance(dataset, str | bytes | os.PathLike):
-        raise TypeError("a Loader takes a dataset. For a file, pass Records(path) or Windows(path, length)")
-    if (
-        isinstance(dataset, Sized)
-        and hasattr(dataset, "__getitem__")
-        and not isinstance(dataset, IterableDataset)
-    ):
-        return False
-    if not isinstance(dataset, Iterable):
-        raise TypeError(
-            f"a dataset needs __len__ and __getitem__, or __iter__: {type(dataset).__name__} has not"
-        )
-    return True
-
-
-def _find_ranks(rank: int | None, world_size: int | None, evaluation: bool) -> Ranks:
-    if distributed.is_available() and distributed.is_initialized():
-        found_rank, found_size = distributed.get_rank(), distributed.get_world_size()
-    elif "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        found_rank, found_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    else:
-        found_rank, found_size = 0, 1
-    world_size = whole_number("world_size", found_size if world_size is None else world_size, 1)
-    if rank is None and world_size not in (1, found_size):
-        raise ValueError(f"{world_size=} is not the size of this job, so pass rank too")
-    rank = whole_number("rank", found_rank % world_size if rank is None else rank, 0)
-    if rank >= world_size:
-        raise ValueError(f"{rank=} must be below {world_size=}")
-    return Ranks(rank, world_size, keep_all=evaluation)
+        self._source.set_epoch(place)
+        with closing(self._source.read(progress, rank)) as reads:
+            raws = map(raw_of, islice(reads, None if self._steps is None else self._steps - done))
+            encode = partial(assembler.encode, device=self._reading.device)
+            with closing(self._prefetcher.deliver(raws, encode)) as encoded:
+                for step, parts in enumerate(encoded, progress.rounds):
+                    batch = assembler.finish(parts, draws, step * world_size + rank)
+                    done += 1
+                    self._progress = progress = Progress(place, done, stream_places.popleft(), owner)
+                    # A look at the first batch is no pass.
+                    self._has_passed = self._has_passed or step > 0
+                    yield batch
+        return progress

@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
 
 from gputok.data.raw_batch import Name, Sequences
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
-from gputok.encoding.inputs import checked_spans
 from gputok.encoding.options import Request
 from gputok.io.arrays import Integers
 from gputok.kernels.contract import Spans
@@ -33,10 +31,9 @@ class MarkLocator:
 
     def columns(self, name: Name, sequences: Sequences, marks: Integers) -> Integers:
         """int64 [B]. In a packed batch they count from the start of its one row."""
-        plain = sequences.plain()
-        spans = checked_spans(plain.data, torch.from_numpy(plain.lengths), torch.from_numpy(plain.starts))
-        if self._is_per_byte and self._has_a_token_a_byte(spans, plain.lengths):
-            numbers, lengths = self._by_arithmetic(plain.lengths, marks)
+        spans = sequences.spans()
+        if self._is_per_byte and self._has_a_token_a_byte(spans, sequences.lengths):
+            numbers, lengths = self._by_arithmetic(sequences.lengths, marks)
         else:
             numbers, lengths = self._by_offsets(spans, marks)
         for row in np.flatnonzero(numbers < 0)[:1]:

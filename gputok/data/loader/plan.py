@@ -1,143 +1,175 @@
-"""Which samples make up each batch of an epoch, and which rank takes it. Nothing here reads a sample."""
+"""Which samples make up each batch of an epoch, and which rank takes it. Nothing here reads a sample.
+
+An epoch has one order of its samples, whatever the batches and ranks. A *position* counts in that order. A
+plan cuts what is left of the order into batches, and can say what is left after some of them. So a run can go
+on under another plan.
+"""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import isqrt
 
 import numpy as np
 
 from gputok.data.draws import Draws
+from gputok.data.loader.budget import Budget
+from gputok.data.loader.ranks import Dealer
 from gputok.io.arrays import Integers
 
-# A batch: a range of positions in the epoch's order, or the samples themselves.
-Group = TypeVar("Group", range, list[Any])
 # Shuffling costs much the same for one position as for this many.
 _POSITIONS_AT_ONCE = 1 << 14
+# A pool of this many samples is planned in about 10 ms. It grows to hold enough batches to sort well.
+_POOL_SAMPLES, _POOL_BATCHES, _MOST_POOL_SAMPLES = 1 << 16, 64, 1 << 20
+_LENGTHS_FOR_A_MEAN = 256
 
 
 @dataclass(frozen=True)
-class Budget:
-    """What a sample costs of `max_tokens`, judged from its length. No byte gives more than one token."""
+class Remainder:
+    """The samples of an epoch that are still to come: the positions in `head`, then all from `start` on."""
 
-    max_tokens: int
-    packed: bool
-    # The tokens that encoding adds, and the lengths that it cuts or pads to.
-    added: int = 0
-    longest: int | None = None
-    shortest: int = 1
-    multiple: int = 1
+    count: int
+    shuffle: Draws | None
+    start: int = 0
+    head: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
 
-    def costs(self, lengths: Integers) -> Integers:
-        costs: Integers = np.maximum(np.minimum(lengths + self.added, self.longest or 2**62), self.shortest)
-        costs = -(-costs // self.multiple) * self.multiple
-        if costs.max(initial=0) > self.max_tokens:
-            raise ValueError(
-                f"a sample of length {lengths.max()} may take {costs.max()} tokens, more than "
-                f"max_tokens={self.max_tokens}. Raise it, crop the samples, "
-                "or pass truncation=True and max_length"
-            )
-        return costs
+    def __len__(self) -> int:
+        return len(self.head) + self.count - self.start
 
+    def positions(self, offsets: Integers) -> Integers:
+        positions = offsets + (self.start - len(self.head))
+        if len(self.head):
+            in_head = offsets < len(self.head)
+            positions[in_head] = self.head[offsets[in_head]]
+        return positions
 
-@dataclass(frozen=True)
-class Ranks:
-    rank: int
-    world_size: int
-    # Whether every sample matters more than an equal number of batches, when both cannot be had.
-    keep_all: bool
+    def samples(self, offsets: Integers) -> Integers:
+        positions = self.positions(offsets)
+        return self.shuffle.shuffled("samples", positions, self.count) if self.shuffle else positions
 
-    def deal(self, groups: Iterable[Group]) -> Iterator[Group]:
-        """This rank's share: one batch of each round."""
-        held: deque[Group] = deque()
-        for group in groups:
-            held.append(group)
-            # One whole round is held back, to have something to split at the end.
-            if len(held) == 2 * self.world_size or self.world_size == 1:
-                yield [held.popleft() for _ in range(self.world_size)][self.rank]
-        yield from self.even_out(list(held))[self.rank :: self.world_size]
-
-    def even_out(self, groups: list[Group]) -> list[Group]:
-        """Halves the largest batches until every rank gets as many as the others."""
-        sizes = np.fromiter(map(len, groups), np.int64, len(groups))
-        if sizes.sum() < len(groups) + -len(groups) % self.world_size:
-            return groups if self.keep_all else groups[: len(groups) - len(groups) % self.world_size]
-        groups = list(groups)
-        while len(groups) % self.world_size:
-            largest = len(sizes) - 1 - int(sizes[::-1].argmax())
-            group, middle = groups[largest], int(sizes[largest] + 1) // 2
-            groups[largest : largest + 1] = [group[:middle], group[middle:]]
-            sizes[largest] -= middle
-            sizes = np.insert(sizes, largest, middle)
-        return groups
+    def after(self, offset: int, but: Integers | None = None) -> Remainder:
+        """Without what lies before `offset`, but for the offsets in `but`."""
+        kept = self.head[:0] if but is None else self.positions(np.sort(but))
+        start = self.start + max(0, offset - len(self.head))
+        return replace(self, start=start, head=np.concatenate([kept, self.head[offset:]]))
 
 
 class CountPlan:
     """Batches of `batch_size`. It takes no memory for each sample or batch, however many there are."""
 
-    def __init__(self, count: int, batch_size: int, shuffle: Draws | None, ranks: Ranks) -> None:
-        self._count, self._batch_size, self._shuffle, self._ranks = count, batch_size, shuffle, ranks
+    def __init__(self, remainder: Remainder, batch_size: int, dealer: Dealer) -> None:
+        self._remainder, self._batch_size, self._world_size = remainder, batch_size, dealer.world_size
+        count = len(remainder) - len(remainder) % batch_size * dealer.drop_last
         starts = range(0, count, batch_size)
-        held = max(0, len(starts) // ranks.world_size - 1) * ranks.world_size
-        self._full_starts = starts[ranks.rank : held : ranks.world_size]
-        last = ranks.even_out([range(start, min(start + batch_size, count)) for start in starts[held:]])
-        self._last = last[ranks.rank :: ranks.world_size]
+        self._whole_rounds = max(0, len(starts) // dealer.world_size - 1)
+        self._whole_starts = starts[: self._whole_rounds * dealer.world_size]
+        last_starts = starts[len(self._whole_starts) :]
+        self._last = dealer.even_out([range(start, min(start + batch_size, count)) for start in last_starts])
 
-    def __len__(self) -> int:
-        return len(self._full_starts) + len(self._last)
+    @property
+    def count(self) -> int:
+        """The batches of all ranks."""
+        return len(self._whole_starts) + len(self._last)
 
-    def batches(self, first: int) -> Iterator[Integers]:
-        steps_at_once = max(1, _POSITIONS_AT_ONCE // self._batch_size)
-        for step in range(first, len(self._full_starts), steps_at_once):
-            starts = np.array(self._full_starts[step : step + steps_at_once])
-            positions = starts[:, None] + np.arange(self._batch_size)
-            yield from self._samples_at(positions.ravel()).reshape(positions.shape)
-        for group in self._last[max(0, first - len(self._full_starts)) :]:
-            yield self._samples_at(np.arange(group.start, group.stop))
+    def batches(self, rank: int, first: int) -> Iterator[Integers]:
+        """The rank's samples in each round, from the round `first` on."""
+        own_starts = self._whole_starts[rank :: self._world_size]
+        rounds_at_once = max(1, _POSITIONS_AT_ONCE // self._batch_size)
+        for step in range(first, len(own_starts), rounds_at_once):
+            offsets = np.array(own_starts[step : step + rounds_at_once])[:, None] + np.arange(
+                self._batch_size
+            )
+            yield from self._remainder.samples(offsets.ravel()).reshape(offsets.shape)
+        if last := self._last[rank :: self._world_size][max(0, first - self._whole_rounds) :]:
+            samples = self._remainder.samples(np.concatenate([np.arange(g.start, g.stop) for g in last]))
+            yield from np.split(samples, np.cumsum([len(group) for group in last[:-1]], dtype=np.int64))
 
-    def _samples_at(self, positions: Integers) -> Integers:
-        return self._shuffle.shuffled("samples", positions, self._count) if self._shuffle else positions
+    def after(self, rounds: int) -> Remainder:
+        dealt = rounds * self._world_size
+        if dealt >= self.count:
+            return self._remainder.after(len(self._remainder))
+        if dealt < len(self._whole_starts):
+            return self._remainder.after(self._whole_starts[dealt])
+        return self._remainder.after(self._last[dealt - len(self._whole_starts)].start)
 
 
 class TokenPlan:
-    """Batches of up to `max_tokens`."""
+    """Batches of up to `max_tokens`, planned one pool of samples at a time.
 
-    def __init__(self, lengths: Integers, budget: Budget, shuffle: Draws | None, ranks: Ranks) -> None:
-        self._order, groups = group_by_tokens(lengths, budget, shuffle)
-        self._groups = ranks.even_out(groups)[ranks.rank :: ranks.world_size]
+    Args:
+        lengths: Gives the lengths of some samples.
+        in_one_pool: Plans the whole epoch at once, as states of format 1 assume.
+        least: Given the batches that the samples need, says how many to make of them.
+    """
 
-    def __len__(self) -> int:
-        return len(self._groups)
+    def __init__(
+        self,
+        remainder: Remainder,
+        budget: Budget,
+        dealer: Dealer,
+        lengths: Callable[[Integers], Integers],
+        in_one_pool: bool = False,
+        least: Callable[[int], int] = int,
+    ) -> None:
+        self._remainder, self._budget, self._dealer = remainder, budget, dealer
+        self._lengths, self._in_one_pool, self._least = lengths, in_one_pool, least
 
-    def batches(self, first: int) -> Iterator[Integers]:
-        return (self._order[group.start : group.stop] for group in self._groups[first:])
+    @cached_property
+    def count(self) -> int:
+        """The batches of all ranks. Counting them plans the whole epoch, and keeps none of it."""
+        return sum(len(groups) for groups, _ in self._blocks())
 
+    def batches(self, rank: int, first: int) -> Iterator[Integers]:
+        """The rank's samples in each round, from the round `first` on."""
+        for groups, _ in self._blocks():
+            own = groups[rank :: self._dealer.world_size]
+            yield from (group[:, 1].copy() for group in own[first:])
+            first = max(0, first - len(own))
 
-def group_by_tokens(lengths: Integers, budget: Budget, shuffle: Draws | None) -> tuple[Integers, list[range]]:
-    """An order of the samples, and its cuts into batches."""
-    order = permutation("samples", len(lengths), shuffle)
-    costs = budget.costs(lengths)
-    bounds = [0]
-    if budget.packed:
-        totals = np.concatenate([[0], np.cumsum(costs[order])])
-        while bounds[-1] < len(order):
-            bounds.append(int(totals.searchsorted(totals[bounds[-1]] + budget.max_tokens, "right")) - 1)
-    else:
-        # Longest first, so that each batch's first sample gives its width.
-        order = order[np.argsort(-costs[order], kind="stable")]
-        while bounds[-1] < len(order):
-            bounds.append(min(bounds[-1] + budget.max_tokens // int(costs[order[bounds[-1]]]), len(order)))
-    groups = [range(start, end) for start, end in pairwise(bounds)]
-    return order, [groups[number] for number in permutation("batches", len(groups), shuffle).tolist()]
+    def after(self, rounds: int) -> Remainder:
+        dealt = rounds * self._dealer.world_size
+        for groups, (carried, end) in self._blocks():
+            if dealt < len(groups):
+                return self._remainder.after(end, np.concatenate(groups[dealt:] + carried)[:, 0])
+            dealt -= len(groups)
+        return self._remainder.after(len(self._remainder))
 
+    def _blocks(self) -> Iterator[tuple[list[Integers], tuple[list[Integers], int]]]:
+        """For each pool: whole rounds of batches; the batches that wait for the next pool; and its end.
 
-def permutation(purpose: str, count: int, shuffle: Draws | None) -> Integers:
-    order = np.arange(count)
-    if shuffle:
-        for start in range(0, count, _POSITIONS_AT_ONCE):
-            part = order[start : start + _POSITIONS_AT_ONCE]
-            part[:] = shuffle.shuffled(purpose, part, count)
-    return order
+        A batch is int64 [B, 2]: each sample's offset in the remainder, and its index in the dataset.
+        """
+        size, shuffle, pools = len(self._remainder), self._remainder.shuffle, self._pools
+        carried: list[Integers] = []
+        dealt = 0
+        for pool in range(pools):
+            start, end = size * pool // pools, size * (pool + 1) // pools
+            offsets = np.arange(start, end)
+            samples = self._remainder.samples(offsets)
+            order, cuts = self._budget.group(self._lengths(samples), shuffle and shuffle.part(pool))
+            rows = np.stack([order + start, samples[order]], 1)
+            groups = carried + [rows[cut.start : cut.stop] for cut in cuts]
+            if pool == pools - 1:
+                # What `drop_last` leaves out is not left of the epoch, but it would be of another plan's.
+                evened = self._dealer.even_out(groups, self._least(dealt + len(groups)) - dealt)
+                yield evened, (groups[len(evened) :], end)
+            else:
+                whole = len(groups) - len(groups) % self._dealer.world_size
+                carried, dealt = groups[whole:], dealt + whole
+                yield groups[:whole], (carried, end)
+
+    @cached_property
+    def _pools(self) -> int:
+        size, count = len(self._remainder), self._remainder.count
+        if self._in_one_pool or not size:
+            return min(size, 1)
+        probes = np.arange(0, count, -(-count // _LENGTHS_FOR_A_MEAN))
+        batch_size = max(1, int(self._budget.room / self._budget.costs(self._lengths(probes)).mean()))
+        fewest = -(-size // min(max(_POOL_SAMPLES, _POOL_BATCHES * batch_size), _MOST_POOL_SAMPLES))
+        batches = size // batch_size
+        if self._remainder.shuffle is None or self._budget.packed or batches < 4:
+            return fewest
+        # Sorted as one pool, samples would meet the same others in every epoch. Many pools pad more.
+        return max(fewest, 2, isqrt(batches) // 4)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import Protocol, TypeVar
 
 import torch
@@ -26,7 +26,9 @@ class Prefetcher:
         is_gpu = device.type == "cuda"
         self._stream = torch.cuda.Stream(device, priority=-1) if is_gpu else None  # type: ignore[no-untyped-call]
 
-    def deliver(self, items: Iterable[Item], prepare: Callable[[Item], Ready]) -> Iterator[Ready]:
+    def deliver(
+        self, items: Iterable[Item], prepare: Callable[[Item], Ready]
+    ) -> Generator[Ready, None, None]:
         stream = self._stream
         if stream is None:
             yield from map(prepare, items)

@@ -1,118 +1,127 @@
-"""What runs in a worker: from a batch's indices, or from a stream, to raw batches. No GPU is touched."""
+"""What reading a map-style dataset and reading a stream share: the settings, and the worker processes."""
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset
 
-from gputok.data.datasets.adapter import seeded
-from gputok.data.datasets.base import RawDataset, Visit
 from gputok.data.draws import Draws
 from gputok.data.fields import collate_fields
-from gputok.data.loader.plan import Budget, Ranks, group_by_tokens, permutation
+from gputok.data.loader.state import Batching, Place, StreamPlace
 from gputok.data.raw_batch import RawBatch
-from gputok.data.samples import Selection, from_samples, sample_lengths, select
+from gputok.data.samples import Selection, select
 from gputok.io.arrays import Integers
 
-_MEASURED_AT_ONCE = 64
-# A stream is shuffled and bucketed in pools of at most this many samples, or bytes.
-_POOL_SAMPLES = 10_000
-_POOL_BYTES = 1 << 26
+
+class Read(NamedTuple):
+    raw: RawBatch
+    # Where a stream stands once every rank has had its batch of this round.
+    stream: StreamPlace | None = None
 
 
 @dataclass(frozen=True)
-class MapReader(Dataset[RawBatch]):
-    dataset: RawDataset
-    draws: Draws
+class Reading:
+    """The settings of a loader that decide which samples are read, and by whom."""
+
     selection: Selection
-
-    def __getitem__(self, indices: Integers) -> RawBatch:
-        return _completed(self.dataset.read(indices, self.draws), indices, self.draws, self.selection)
-
-
-def measure(dataset: RawDataset, draws: Draws, selection: Selection) -> Integers:
-    """The length of every sample. They are read, unless the dataset knows them."""
-    indices = np.arange(len(dataset))
-    if len(indices) and (known := dataset.lengths_at(indices, draws)) is not None:
-        return known
-    lengths = np.empty_like(indices)
-    for start in range(0, len(indices), _MEASURED_AT_ONCE):
-        part = indices[start : start + _MEASURED_AT_ONCE]
-        lengths[part] = sample_lengths(select(dataset.read(part, draws), selection, part), selection)
-    return lengths
-
-
-@dataclass(frozen=True)
-class StreamReader(IterableDataset[RawBatch]):
-    """Every rank cuts the same stream into the same batches, and keeps its own."""
-
-    dataset: Any
-    draws: Draws
-    selection: Selection
-    size: int | Budget
+    seed: int
     shuffle: bool
-    ranks: Ranks
-    first: int
+    evaluation: bool
+    workers: int
+    device: torch.device
 
-    def __iter__(self) -> Iterator[RawBatch]:
-        visit = Visit(self.draws)
-        for group in islice(self.ranks.deal(self._groups(visit)), self.first, None):
-            places, samples = zip(*group, strict=True)
-            yield _completed(
-                from_samples(samples, visit.stored), np.array(places), self.draws, self.selection
-            )
+    @property
+    def pins(self) -> bool:
+        return self.device.type == "cuda"
 
-    def _groups(self, visit: Visit) -> Iterator[list[Any]]:
-        """Batches of samples, each with its place in the stream."""
-        with seeded(visit, -1):
-            samples = enumerate(self.dataset)
-        for number in count():
-            with seeded(visit, number):
-                pool, lengths = self._fill_pool(samples, visit)
-            if not pool:
-                return
-            shuffle = Draws(self.draws.key("pool", number)) if self.shuffle else None
-            if isinstance(self.size, Budget):
-                order, groups = group_by_tokens(np.array(lengths), self.size, shuffle)
-            else:
-                order = permutation("samples", len(pool), shuffle)
-                groups = [range(start, start + self.size) for start in range(0, len(pool), self.size)]
-            for group in groups:
-                yield [pool[index] for index in order[group.start : group.stop].tolist()]
+    def order(self, place: Place) -> Draws | None:
+        return Draws(self.seed, place.epoch) if self.shuffle else None
 
-    def _fill_pool(self, samples: Iterator[tuple[int, Any]], visit: Visit) -> tuple[list[Any], list[int]]:
-        pool: list[Any] = []
-        lengths: list[int] = []
-        total = 0
-        # A pool ends only after a whole batch.
-        step = 1 if isinstance(self.size, Budget) else self.size
-        most = _POOL_SAMPLES if self.shuffle or isinstance(self.size, Budget) else step
-        for place, sample in samples:
-            pool.append((place, sample))
-            lengths.append(
-                int(
-                    sample_lengths(
-                        select(from_samples([sample], visit.stored), self.selection, [place]), self.selection
-                    )[0]
-                )
-            )
-            total += lengths[-1]
-            if len(pool) % step == 0 and (len(pool) >= most or total >= _POOL_BYTES):
-                break
-        return pool, lengths
+    def draws(self, place: Place) -> Draws:
+        """Evaluation sees the same shifts and masks in every epoch, so that its losses compare."""
+        if place.is_format_1:
+            return Draws(self.seed, place.epoch, is_format_1=True)
+        return Draws(self.seed, 0 if self.evaluation else place.epoch)
+
+    def pinned(self, read: Read) -> Read:
+        if not self.pins:
+            return read
+        with torch.cuda.device(self.device):
+            return Read(read.raw.pin_memory(), read.stream)
 
 
-def _completed(raw: RawBatch, places: Integers, draws: Draws, selection: Selection) -> RawBatch:
-    raw = replace(collate_fields(select(raw, selection, places)), keys=draws.bits("sample", places))
-    if get_worker_info() is None:
-        return raw
-    # A failure to send is met here. In the worker's sending thread, it would hang the main process.
-    pickle.dumps([column for column in raw.fields.values() if not isinstance(column, Tensor)])
-    return raw.map(Tensor.share_memory_)
+def completed(raw: RawBatch, selection: Selection, places: Integers, keys: NDArray[np.uint64]) -> RawBatch:
+    """Ready to be encoded. `places` number the samples, for messages."""
+    raw = collate_fields(select(raw, selection, places))
+    return RawBatch(raw.sequences, raw.fields, raw.form, raw.stored, keys, raw.marks)
+
+
+def too_few(samples: int, batching: Batching) -> ValueError:
+    if not samples:
+        return ValueError("the dataset is empty")
+    whole = " to have a whole batch each, as drop_last=True asks" * batching.dealer.drop_last
+    return ValueError(f"{samples} samples are too few for {batching.dealer.world_size} ranks{whole}")
+
+
+def in_workers(
+    reader: Dataset[Read], sampler: Iterable[Any] | None, reading: Reading
+) -> Generator[Read, None, None]:
+    loader = DataLoader(
+        reader,
+        batch_size=None,
+        sampler=sampler,
+        num_workers=reading.workers,
+        collate_fn=cast(Any, _Message.of),
+        pin_memory=reading.pins,
+        # Without one of its own, it would draw from the generator that the model's dropout uses.
+        generator=torch.Generator(),
+    )
+    # The pinning thread takes the current GPU, where it would otherwise start a context on GPU 0.
+    # The seed for the workers is drawn on the default device, which must be the generator's.
+    with torch.cuda.device(reading.device) if reading.pins else nullcontext(), torch.device("cpu"):
+        messages = iter(loader)
+    try:
+        yield from map(_Message.opened, messages)
+    finally:
+        # After an error, the garbage collector would get to this late, and stall five seconds a worker.
+        cast(Any, messages)._shutdown_workers()
+
+
+@dataclass(frozen=True)
+class _Message:
+    """A batch on its way from a worker: its tensors in shared memory, and all else pickled."""
+
+    raw: RawBatch
+    rest: bytes
+
+    @classmethod
+    def of(cls, read: Read) -> _Message:
+        # A failure to pickle is met here. In the worker's sending thread, it would hang the main process.
+        lists = {name: column for name, column in read.raw.fields.items() if not isinstance(column, Tensor)}
+        sequences = {
+            name: spans.plain() if len(spans.data) > spans.lengths.sum() else spans
+            for name, spans in read.raw.sequences.items()
+        }
+        raw = replace(read.raw, sequences=sequences, fields=read.raw.fields | {name: [] for name in lists})
+        return cls(raw.map(Tensor.share_memory_), pickle.dumps((lists, read.stream)))
+
+    def pin_memory(self) -> _Message:
+        return _Message(self.raw.pin_memory(), self.rest)
+
+    def opened(self) -> Read:
+        lists, stream = pickle.loads(self.rest)
+        # Shared memory holds an open file for as long as it lives, and users keep their labels.
+        fields = {
+            name: column.clone() if isinstance(column, Tensor) and column.is_shared() else column
+            for name, column in self.raw.fields.items()
+        }
+        return Read(replace(self.raw, fields=fields | lists), stream)

@@ -132,6 +132,7 @@ def test_a_copy_of_a_used_loader_goes_on_alike(dna, genome, resident):
     loader = Loader(part, dna, batch_size=8, objective=MaskedLM(), shuffle=True, resident=resident)
     loader.set_epoch(3)
     expected = plain(loader)
+    loader.set_epoch(3)
     next(iter(loader))
     for twin in (copy.deepcopy(loader), pickle.loads(pickle.dumps(loader))):
         assert twin.state_dict() == loader.state_dict()

@@ -18,8 +18,8 @@ from gputok.data import CausalLM, Loader, MaskedLM, Records, Windows, read_seque
 from gputok.data.datasets.adapter import adapt
 from gputok.data.draws import Draws
 from gputok.data.loader.assembly import Assembler
+from gputok.data.loader.indexed import MapReader
 from gputok.data.loader.prefetcher import Prefetcher
-from gputok.data.loader.reading import MapReader
 from gputok.data.samples import Selection
 
 
@@ -155,7 +155,8 @@ def test_side_stream_order(monkeypatch):
 def test_every_tensor_of_a_batch_is_marked_for_the_users_stream(dna, options):
     builder = Assembler(dna, None, Selection(), options)
     encoded = builder.encode(
-        MapReader(adapt(NUMBERED), Draws(), Selection())[np.arange(3)], torch.device("cpu")
+        MapReader(adapt(NUMBERED), Draws(), Selection())[np.arange(3), np.zeros(3, np.uint64)].raw,
+        torch.device("cpu"),
     )
     marked = {tensor.untyped_storage().data_ptr() for tensor in encoded.tensors()}
     leaves = [
@@ -268,8 +269,8 @@ def test_bad_settings(dna, settings, message):
 
 
 def test_a_misspelt_option_is_refused_at_once(dna):
-    with pytest.raises(TypeError, match="drop_last"):
-        Loader(TEXTS, dna, batch_size=1, drop_last=True)
+    with pytest.raises(TypeError, match="pin_memory"):
+        Loader(TEXTS, dna, batch_size=1, pin_memory=True)
 
 
 @pytest.mark.parametrize("resident", [False, True])

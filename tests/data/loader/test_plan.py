@@ -4,8 +4,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from gputok.data.draws import Draws
-from gputok.data.loader.plan import Budget, CountPlan, Ranks, TokenPlan, permutation
+from gputok.data.draws import Draws, permutation
+from gputok.data.loader.budget import Budget
+from gputok.data.loader.plan import CountPlan, Remainder, TokenPlan
+from gputok.data.loader.ranks import Dealer
 
 
 @pytest.mark.parametrize("count", [1, 2, 16, 17, 1000, 40_000])
@@ -19,22 +21,23 @@ def test_every_order_is_about_as_likely():
 
 
 def test_a_vast_epoch_is_planned_at_once():
-    plan = CountPlan(10**12, 4, Draws(), Ranks(1, 2, False))
-    assert len(plan) == 125 * 10**9
-    assert next(plan.batches(10**11)).max() > 2**32
+    plan = CountPlan(Remainder(10**12, Draws()), 4, Dealer(2))
+    assert plan.count == 250 * 10**9
+    assert next(plan.batches(1, 10**11)).max() > 2**32
 
 
 @pytest.mark.parametrize(("world_size", "keep_all"), list(itertools.product([1, 2, 3, 5], [False, True])))
 def test_ranks_share_out_the_samples(world_size, keep_all):
     for count, batch_size in itertools.product(range(30), [1, 2, 4]):
-        ranks = [Ranks(rank, world_size, keep_all) for rank in range(world_size)]
-        plans = [CountPlan(count, batch_size, None, rank) for rank in ranks]
-        shares = [[batch.tolist() for batch in plan.batches(0)] for plan in plans]
+        dealer, ranks = Dealer(world_size, keep_all), range(world_size)
+        plan = CountPlan(Remainder(count, None), batch_size, dealer)
+        shares = [[batch.tolist() for batch in plan.batches(rank, 0)] for rank in ranks]
         stream = [list(range(count))[start : start + batch_size] for start in range(0, count, batch_size)]
-        assert shares == [list(rank.deal(stream)) for rank in ranks]
-        assert list(map(len, plans)) == list(map(len, shares))
-        for first in range(len(plans[0]) + 2):
-            assert [batch.tolist() for batch in plans[0].batches(first)] == shares[0][first:]
+        rounds = list(dealer.rounds(stream))
+        assert shares == [[groups[rank] for groups in rounds if rank < len(groups)] for rank in ranks]
+        assert plan.count == sum(map(len, shares))
+        for first in range(len(shares[0]) + 2):
+            assert [batch.tolist() for batch in plan.batches(0, first)] == shares[0][first:]
 
         batches = [batch for share in shares for batch in share]
         seen = sorted(sample for batch in batches for sample in batch)
@@ -50,9 +53,8 @@ def test_ranks_share_out_the_samples(world_size, keep_all):
 def test_token_budget_is_kept_and_filled(packed):
     lengths = np.random.default_rng(0).integers(0, 200, 3000)
     budget = Budget(2000, packed, added=2)
-    shares = [
-        list(TokenPlan(lengths, budget, Draws(), Ranks(rank, 7, False)).batches(0)) for rank in range(7)
-    ]
+    plan = TokenPlan(Remainder(3000, Draws()), budget, Dealer(7), lengths.take)
+    shares = [list(plan.batches(rank, 0)) for rank in range(7)]
     batches = [batch for share in shares for batch in share]
     sizes = [
         (lengths[batch] + 2).sum() if packed else (lengths[batch].max() + 2) * len(batch) for batch in batches

@@ -1,0 +1,108 @@
+import pickle
+
+import pytest
+import torch
+from data.samples import AUGMENTED, TEXTS, Marked, flat, plain
+from torch.utils.data import DataLoader, Subset
+
+from gputok import Tokenizer
+from gputok.cli import main
+from gputok.data import CausalLM, Collator, Loader, MaskedLM, Shards, Windows
+
+
+def masks(batches):
+    return flat((batch["labels"] != -100).tolist() for batch in batches)
+
+
+@pytest.fixture
+def windows(genome):
+    return Windows(genome, 64, stride=200, **AUGMENTED)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"num_workers": 2, "persistent_workers": True}],
+    ids=["here", "persistent"],
+)
+def test_with_a_seed_it_gives_the_batches_of_a_loader(dna, genome, windows, settings):
+    objective = MaskedLM(softmask_weight=0.1)
+    theirs = DataLoader(
+        windows, 8, collate_fn=pickle.loads(pickle.dumps(Collator(dna, objective, seed=7))), **settings
+    )
+    # Workers that persist start before any epoch is set.
+    next(iter(theirs))
+    ours = Loader(
+        Windows(genome, 64, stride=200, **AUGMENTED), dna, batch_size=8, objective=objective, seed=7
+    )
+    for epoch in (1, 2):
+        windows.set_epoch(epoch, 7), ours.set_epoch(epoch)
+        assert plain(theirs) == plain(ours)
+    assert (
+        type(windows[0]) is bytes and type(pickle.loads(pickle.dumps(windows.__getitems__([0])[0]))) is bytes
+    )
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_masks_are_new_in_every_batch_and_epoch(dna, seed, workers):
+    def two_epochs():
+        torch.manual_seed(0)
+        collator = Collator(dna, MaskedLM(), seed=seed)
+        loader = DataLoader(["ACGT" * 50] * 8, 2, collate_fn=collator, num_workers=workers)
+        return masks(loader) + masks(loader)
+
+    found = two_epochs()
+    assert len(set(map(tuple, found))) == 16 and found == two_epochs()
+
+
+def test_ranks_that_are_seeded_alike_mask_other_samples_differently(dna):
+    def on_a_rank(text):
+        torch.manual_seed(0)
+        return masks([Collator(dna, MaskedLM())([text])])
+
+    assert on_a_rank("AC" * 99) == on_a_rank("AC" * 99) != on_a_rank("GT" * 99)
+
+
+def test_fields_pairs_and_marks(dna):
+    rows = [{"a": TEXTS[at], "b": TEXTS[at + 1], "labels": at / 2} for at in range(4)]
+    options = {"sequence": "a", "text_pair": "b", "max_length": 20}
+    assert plain([Collator(dna, **options)(rows)]) == plain(Loader(rows, dna, batch_size=4, **options))
+    marked = Marked(TEXTS[:4], TEXTS[1:5], [0, 4, 9, 11])
+    (batch,) = DataLoader(marked, 4, collate_fn=Collator(dna), num_workers=1)
+    assert batch.alt_index.tolist() == [1, 5, 10, 12] and plain([batch.alt]) == plain([dna(TEXTS[1:5])])
+    with pytest.raises(ValueError, match="remove_unused_columns=False"):
+        Collator(dna)([{"labels": 1}])
+    with pytest.raises(TypeError, match="batch_size"):
+        Collator(dna)("ACGT")
+
+
+@pytest.mark.parametrize("options", [{"packed": True}, {"max_length": 12}])
+def test_shards(dna, write, tmp_path, options):
+    source = write("texts.txt", b"\n".join(TEXTS))
+    assert (
+        main(["encode", "-t", "dna", str(source), "-o", str(tmp_path / "corpus"), "-q", "--append-eod"]) == 0
+    )
+    part = Subset(Shards(tmp_path / "corpus"), range(5, 25))
+    found = DataLoader(part, 8, collate_fn=Collator(dna, CausalLM(), **options))
+    assert plain(found) == plain(Loader(part, dna, batch_size=8, objective=CausalLM(), **options))
+    assert torch.is_tensor(next(iter(DataLoader(part, None))))
+    with pytest.raises(ValueError, match="another tokenizer"):
+        Collator(Tokenizer.from_pretrained("rna"))([part[0]])
+
+
+def test_a_stateful_dataloader_resumes_on_the_same_masks(dna, windows):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def make():
+        collator, order = Collator(dna, MaskedLM(), seed=0), torch.Generator().manual_seed(0)
+        return StatefulDataLoader(
+            windows, 4, shuffle=True, generator=order, collate_fn=collator, num_workers=1
+        )
+
+    windows.set_epoch(3)
+    unbroken, resumed = make(), make()
+    batches = iter(unbroken)
+    next(batches)
+    resumed.load_state_dict(unbroken.state_dict())
+    rest = plain(batches)
+    assert plain(resumed) == rest != []
