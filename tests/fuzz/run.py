@@ -1,9 +1,9 @@
 """Fuzzes one target with atheris (pip install atheris), by default for ten minutes.
 
     python tests/fuzz/run.py definition
-    python tests/fuzz/run.py bed -max_total_time=60
-    python tests/fuzz/run.py bed build/fuzz/bed/crash-...      # runs one finding again
-    tests/safety/sanitized.sh fuzz native                      # C, with coverage and sanitizers
+    python tests/fuzz/run.py tables -max_total_time=60
+    python tests/fuzz/run.py tables build/fuzz/tables/crash-...  # runs one finding again
+    tests/safety/sanitized.sh fuzz native                        # C, with coverage and sanitizers
 
 A target is a module with `seeds()`, `LONGEST_INPUT` and `check(data)`, which raises on a finding and returns
 whether gputok accepted the input.
@@ -11,6 +11,7 @@ whether gputok accepted the input.
 
 import os
 import sys
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -20,11 +21,13 @@ ROOT = Path(__file__).resolve().parents[2]
 # For each target, the Python code whose branches guide the search. C brings its own coverage.
 # The compiler is left out: instrumented, it makes the process grow by 60 kB a run.
 GUIDES = {
-    "bed": ["gputok.io.intervals", "gputok.io.text"],
     "definition": ["gputok.definition", "gputok.loading"],
     "genome": ["gputok.io.genome", "gputok.io.sequences"],
+    "intervals": ["gputok.io.intervals", "gputok.io.tables", "gputok.io.text"],
     "native": [],
     "sequences": ["gputok.io.sequences", "gputok.io.text", "gputok.io.formats"],
+    "tables": ["gputok.io.tables", "gputok.io.text"],
+    "variants": ["gputok.io.intervals", "gputok.io.tables", "gputok.data.datasets.variants"],
 }
 
 
@@ -34,6 +37,7 @@ def main(name, *arguments):
     modules = (".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob("gputok/**/*.py"))
     others = [module for module in modules if not module.startswith(tuple(GUIDES[name]))]
     import_module("torch")
+    warnings.simplefilter("ignore", UserWarning)
     with atheris.instrument_imports(include=["gputok"], exclude=others):
         target = import_module(f"fuzz.{name}")
         # Some imports wait for their first use.

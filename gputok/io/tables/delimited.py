@@ -21,6 +21,7 @@ Mend = Callable[[Row, int], Row]
 # The heading is looked for in this many lines, comments and empty lines aside.
 _HEAD_LINES = 50
 _SEPARATORS = "\t,;| "
+_BLANKS = [character for character in map(chr, range(128)) if character.isspace()]
 # A VCF has such a line for each contig.
 _METADATA = re.compile(r"##\w+=")
 # A frame ends at whichever comes first.
@@ -173,7 +174,7 @@ def _regular_columns(run: list[Row], names: list[str], unusual: str) -> list[Str
         text = "\0".join(cells)
         if any(character in text for character in unusual + "\n"):
             return None
-        is_bare = text.isascii() and " " not in text and "\t" not in text
+        is_bare = text.isascii() and not any(blank in text for blank in _BLANKS)
         columns.append(Strings.from_data(text.encode() + END) if is_bare else _stripped(cells))
     first, name = columns[0], names[0].lower()
     like_name = first.as_str(np.flatnonzero(first.lengths == len(name.encode(errors="surrogateescape"))))
