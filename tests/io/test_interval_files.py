@@ -33,6 +33,7 @@ def read(genome, write):
         "#chrom start end strand name\nchr1 100 110 + a\nchr2 7 17 - b\n",
         "#chrom\tstart\tend\tstrand\tname\tcount\nchr1\t100\t110\t+\ta\t5\nchr2\t7\t17\t-\tb\t9\n",
         "# the chrom, start and end of each peak\nchr1\t100\t110\ta\t0\t+\nchr2\t7\t17\tb\t0\t-\n",
+        "chr1,100,110,a,0,+\nchr2,7,17,b,0,-\n",
         "name,Strand,End,Start,Chromosome\na,+,110,100,chr1\n\nb,-,17,7,chr2\n",
         "Peaks of HeLa\nchr;start;end;strand\nchr1;100;110;1\nchr2;7;17;-1\n",
         "#bin\tname\tchrom\tstrand\ttxStart\ttxEnd\n0\ta\tchr1\t+\t100\t110\n0\tb\tchr2\t-\t7\t17\n",
@@ -40,7 +41,7 @@ def read(genome, write):
         pd.DataFrame({"chrom": ["chr1", "chr2"], "start": [100, 7], "end": [110.0, 17], "strand": [*"+-"]}),
         pd.DataFrame([["chr1", 100, 110, "a", 0, "+"], ["chr2", 7, 17, "b", 0, "-"]], index=[1, 0]),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_heading_decides_what_each_column_is(read, content):
     assert read(content) == [PLUS, MINUS]
@@ -105,3 +106,8 @@ def test_signs_under_another_name_are_mentioned(read):
 def test_an_odd_line_deep_in_a_file(read, odd):
     rows = "chr1\t100\t110\ta\t0\t+\n" * 40
     assert read(f"{rows}{odd}\n{rows}") == [PLUS] * 40 + [MINUS] * ("chr2" in odd) + [PLUS] * 40
+
+
+def test_a_title_names_no_columns(genome, write):
+    bed = write("a.bed", "Peaks of HeLa cells\nchr1\t100\t110\n")
+    assert list(Intervals(genome, bed)) == [{"sequence": PLUS, "row": 0}]

@@ -151,6 +151,8 @@ def test_a_sequence_may_be_longer_than_the_csv_module_expects(write):
         (CLEAN.replace(",0,", ",,"), "line 3: the label in column 'label' is missing"),
         (CLEAN.replace(",0,", ",?,"), "line 3: the label '\\?' .* among numbers"),
         ("seq;label\nAC;0,5\nGG;1,25\n", "line 2: the label '0,5'.*decimal point"),
+        ('seq,label\nAC,"1,200.5"\n', "line 2: the label '1,200.5'.*thousands"),
+        ("seq,label\nAC,5%\n", "line 2: the label '5%'"),
         (CLEAN.replace("0.5", "0,5"), "line 2: this row has 5 cells"),
         (CLEAN[:-9], "line 4: this row has 2 cells"),
         (CLEAN.replace("GG", '"GG'), "line 3: a quotation mark"),
@@ -167,6 +169,14 @@ def test_a_sequence_may_be_longer_than_the_csv_module_expects(write):
 def test_bad_tables_are_refused(write, content, message):
     with pytest.raises(ValueError, match=rf"bad\.csv.*{message}"):
         Table(write("bad.csv", content))
+
+
+@pytest.mark.parametrize(("line", "words"), [(2, "bases"), (30, "Sequence unavailable"), (62, "Total")])
+def test_words_among_the_sequences_get_a_warning(write, line, words):
+    lines = ["seq,label", *["MKV,1"] * 60]
+    lines.insert(line - 1, f"{words},1")
+    with pytest.warns(UserWarning, match=f"line {line}: the sequence reads '{words}'"):
+        Table(write("a", "\n".join(lines)))
 
 
 def test_a_row_is_not_taken_for_a_heading(write):

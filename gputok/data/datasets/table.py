@@ -10,7 +10,7 @@ from gputok.data.raw_batch import RawBatch, Sequences
 from gputok.io.arrays import Integers
 from gputok.io.tables import ColumnName, TableSource
 from gputok.io.tables.fields import Columns, Fields, Sample
-from gputok.io.tables.sequences import find_sequences, read_sequence_table
+from gputok.io.tables.sequences import check_words, find_sequences, read_sequence_table
 
 
 class Table(SequenceDataset[Sample]):
@@ -47,6 +47,7 @@ class Table(SequenceDataset[Sample]):
         if not len(frame):
             raise ValueError(f"{frame.label} has no rows")
         number, self._sequences = find_sequences(frame, sequence)
+        check_words(frame, self._sequences)
         self._fields = Fields(frame, columns, own=["sequence"], used=[number])
         self._label = frame.label
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gputok.io.intervals.columns import CONTIG_NAMES, COORDINATE
 from gputok.io.tables import Frame
-from gputok.io.tables.delimited import Heading, TableText, is_comment
+from gputok.io.tables.delimited import Heading, Row, TableText, is_comment, split_line
 
 # The names of the contig, the start and the end, each in the order of preference.
 COORDINATE_NAMES = (
@@ -18,6 +18,7 @@ COORDINATE_NAMES = (
 _COORDINATE = re.compile(COORDINATE)
 _NUMBER = re.compile(r"\W*\d[\d\We]*")
 _BROWSER_LINE = re.compile(r"\s*(track|browser)(\s|$)")
+_NO_HEADING = Heading(0, "\t", ["", "", ""])
 _TO_BED = "Convert it to BED, whose starts are one less"
 _FOREIGN = [
     (r"##fileformat=VCF|#CHROM\tPOS\t", "a VCF file", "Read it with Variants"),
@@ -29,38 +30,54 @@ _FOREIGN = [
 
 
 def read_interval_text(text: TableText) -> Iterator[Frame]:
-    content = [(number, line) for number, line in enumerate(text.head, 1) if _split(line)]
-    first_line, first_row = (content[0][0], _split(content[0][1])) if content else (len(text.head), [])
+    rows = {number: cells for number, line in text.content().items() if (cells := _split(line))}
+    first_line, first_row = next(iter(rows.items()), (len(text.head), []))
     for number, line in enumerate(text.head[:first_line], 1):
         for pattern, kind, fix in _FOREIGN:
             if re.match(pattern, line):
                 raise text.error(number, f"this is {kind}, which is 1-based, and not BED. {fix}")
 
     heading = text.find_heading(lambda names: all(set(names) & set(known) for known in COORDINATE_NAMES))
-    is_bed_row = len(first_row) >= 3 and all(map(_COORDINATE.fullmatch, first_row[1:3]))
     # A heading below a row of BED is one that `cat` has left there.
-    if heading is None or (is_bed_row and heading.line > first_line):
-        is_named = len(first_row) >= 3 and not any(map(_NUMBER.fullmatch, first_row[1:])) and len(content) > 1
-        heading = Heading(first_line, "\t", first_row) if is_named else Heading(0, "\t", ["", "", ""])
+    if heading is None or (_is_bed_row(first_row) and heading.line > first_line):
+        heading = text.without_heading()
+        is_bed = heading.separator in "\t " or _is_bed_row(first_row)
+        if not is_bed and _is_bed_row(split_line(text.first_line(), heading.separator)):
+            return text.read(heading)
+        heading = _unknown_heading(rows)
     elif is_comment(text.head[heading.line - 1]) and _is_prose(heading, first_row):
-        heading = Heading(0, "\t", ["", "", ""])
+        heading = _NO_HEADING
     elif heading.separator not in "\t " or not _is_in_bed_order(heading.names):
         return text.read(heading)
-    rows = (line.split("\t") for line in text.lines_after(heading.line))
-    return text.frames(heading, rows, lambda cells, _: _split("\t".join(cells)), unusual=' "=')
+    cells = (line.split("\t") for line in text.lines_after(heading.line))
+    return text.frames(heading, cells, lambda row, _: _split("\t".join(row)), unusual=' "=')
+
+
+def _is_bed_row(cells: Row) -> bool:
+    return len(cells) >= 3 and all(map(_COORDINATE.fullmatch, cells[1:3]))
+
+
+def _unknown_heading(rows: dict[int, Row]) -> Heading:
+    """A first row of words is a heading with names of its own or, if it does not fit the rows, a title."""
+    if len(rows) < 2:
+        return _NO_HEADING
+    (line, words), (_, below), *_ = rows.items()
+    if len(words) < 3 or any(map(_NUMBER.fullmatch, words[1:])):
+        return _NO_HEADING
+    return Heading(line, "\t", words) if len(words) == len(below) else _NO_HEADING._replace(line=line)
 
 
 def _is_in_bed_order(names: list[str]) -> bool:
     return all(name.lower() in known for name, known in zip(names, COORDINATE_NAMES, strict=False))
 
 
-def _is_prose(heading: Heading, first_row: list[str]) -> bool:
+def _is_prose(heading: Heading, first_row: Row) -> bool:
     """As in `# the chrom, start and end of each peak`."""
     is_like_bed = len(first_row) >= 3 and len(heading.names) != len(first_row)
     return is_like_bed and (heading.separator != "\t" or not _is_in_bed_order(heading.names))
 
 
-def _split(line: str) -> list[str]:
+def _split(line: str) -> Row:
     """Nothing for a comment. Between tabs, a name may hold spaces and a cell may be empty."""
     line = line.strip()
     if not line or line[0] == "#" or (line[0] in "tb" and _BROWSER_LINE.match(line)):

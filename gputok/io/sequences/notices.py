@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from gputok.errors import warn
 from gputok.io.sequences.block import RecordBlock
 
 # What BioMart and other servers write where a sequence should be. FASTA records have lost their spaces.
@@ -43,3 +44,11 @@ def find_prose(block: RecordBlock) -> int | None:
         if is_title or is_sentence or line.startswith((b"#", b'"')):
             return record
     return None
+
+
+def warn_of_words(place: str, block: RecordBlock, record: int) -> None:
+    text = block.sequence(record, 60).decode(errors="replace")
+    warn(
+        f"{place} reads {text!r}, which looks like words and not a sequence. "
+        "Remove it and any others like it, or they will be tokenized"
+    )

@@ -7,14 +7,13 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gputok.errors import warn
 from gputok.io.fasta_syntax import HEADER
 from gputok.io.formats import Format, describe_foreign, find_content, format_of
 from gputok.io.sequences.block import RecordBlock
 from gputok.io.sequences.fasta import parse_fasta
 from gputok.io.sequences.fastq import parse_fastq
 from gputok.io.sequences.lines import parse_lines
-from gputok.io.sequences.notices import find_notice, find_prose
+from gputok.io.sequences.notices import find_notice, find_prose, warn_of_words
 from gputok.io.text import AnyPath, LineReader, label_of, open_decompressed
 
 _HEAD_BYTES = 1 << 16
@@ -87,11 +86,7 @@ def _warning_of_words(blocks: Iterator[RecordBlock], part: Part, found: Format) 
         record = find_prose(block) if may_have_title else None
         record, may_have_title = find_notice(block) if record is None else record, False
         if record is not None:
-            text = block.sequence(record, 60).decode(errors="replace")
-            warn(
-                f"{label_of(part.path)}: the record {block.names()[record]!r} reads {text!r}, which looks "
-                "like words and not a sequence. Remove it and any others like it, or they will be tokenized"
-            )
+            warn_of_words(f"{label_of(part.path)}: the record {block.names()[record]!r}", block, record)
         yield block
         del block  # A chromosome must go before the next is read.
         if record is not None:

@@ -27,6 +27,7 @@ MISSING = rb"(?:NA|N/A|n/a|#N/A|<NA>|NaN|nan|NULL|null|None|\.|)"
 # A leading zero or many digits make an identifier, which a number would not give back.
 _INTEGER = rb"[+-]?(?:0|[1-9][0-9]{0,17})"
 _FLOAT = rb"[+-]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf))"
+_FORMATTED = "(?:[+-]|\N{MINUS SIGN})?[0-9]+(?:(?:[.,' ]|\xa0|\u202f)[0-9]{3})*(?:[.,][0-9]+)? ?%?".encode()
 _BOOLEAN = rb"(?i:true|false)"
 _MISSING_CELL = re.compile(rb"(?<![^\0])%b\0" % MISSING)
 
@@ -178,10 +179,12 @@ def _labels(frame: Frame, number: int) -> Values:
 
 
 def _odd_number(labels: Strings) -> int | None:
-    """The first text in a column of mostly numbers, or the first of a column of decimal commas."""
+    """The first text in a column of mostly numbers, or of numbers as a spreadsheet shows them."""
     plain = len(re.findall(rb"(?<![^\0])%b\0" % _FLOAT, labels.data))
-    has_commas = first_mismatch(labels, rb"[+-]?[0-9. ]+(?:,[0-9]+)?%?") is None and b"," in labels.data
-    return first_mismatch(labels, _FLOAT) if 2 * plain >= len(labels) or has_commas else None
+    are_formatted = (
+        first_mismatch(labels, _FORMATTED) is None and first_mismatch(labels, rb"[0-9]+") is not None
+    )
+    return first_mismatch(labels, _FLOAT) if 2 * plain >= len(labels) or are_formatted else None
 
 
 def rows_where(frame: Frame, where: Mapping[ColumnName, Any] | None) -> Integers:

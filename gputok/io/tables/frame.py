@@ -97,8 +97,11 @@ class Frame:
             raise self.error(next(row for row, text in enumerate(texts) if "\0" in text), "a zero byte")
         return Strings.of(texts)
 
+    def place_of(self, row: int) -> str:
+        return f"{self.label}, {self.unit} {self.places[row]}"
+
     def error(self, row: int, cause: str) -> ValueError:
-        return ValueError(f"{self.label}, {self.unit} {self.places[row]}: {cause}")
+        return ValueError(f"{self.place_of(row)}: {cause}")
 
 
 def _empty_like(cells: Cells, count: int) -> Cells:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gputok.io.sequences.block import RecordBlock, number_names
+from gputok.io.sequences.notices import find_notice, find_prose, warn_of_words
 from gputok.io.sequences.reading import Part, read_blocks
 from gputok.io.strings import Strings
 from gputok.io.tables.delimited import Heading, TableText, split_line
@@ -94,6 +95,24 @@ def find_sequences(frame: Frame, column: ColumnName | None) -> tuple[int, String
     return number, sequences
 
 
+def check_words(frame: Frame, sequences: Strings) -> bool:
+    """Warns of one cell that is no sequence: a server's notice, or a row of units or totals. True if so."""
+    block = _as_block(sequences, list)
+    backwards = replace(block, starts=block.starts[::-1], lengths=block.lengths[::-1])
+    last = None if (row := find_prose(backwards)) is None else len(block) - 1 - row
+    for row in (find_notice(block), find_prose(block), last):
+        if row is not None:
+            warn_of_words(f"{frame.place_of(row)}: the sequence", block, row)
+            return True
+    return False
+
+
+def _as_block(sequences: Strings, names: Callable[[], list[str]]) -> RecordBlock:
+    return RecordBlock(
+        np.frombuffer(sequences.data, np.uint8), sequences.bounds[:-1], sequences.lengths, names
+    )
+
+
 def _as_sequence(frame: Frame, row: int, name: ColumnName, cell: Any) -> str | bytes | None:
     if isinstance(cell, str | bytes | None):
         return cell
@@ -116,14 +135,16 @@ def read_part(part: Part, advance: Callable[[int], object] | None = None) -> Ite
 
 def _read_column(part: TablePart, advance: Callable[[int], object] | None) -> Iterator[RecordBlock]:
     """The rows as records, named by the column `name` or `id`, or else by their numbers from 1."""
-    first_number = 1
+    first_number, has_warned = 1, False
     for frame in read_frames(part.path, partial(_read_text, column=part.column), advance):
         _, sequences = find_sequences(frame, part.column)
         numbers = partial(number_names, first_number, len(frame))
         names = numbers if (named := frame.find(_RECORD_NAMES)) is None else partial(_names, frame, named)
         if len(frame):
-            data = np.frombuffer(bytearray(sequences.data), np.uint8)
-            yield RecordBlock(data, sequences.bounds[:-1], sequences.lengths, names)
+            has_warned = has_warned or check_words(frame, sequences)
+            block = _as_block(sequences, names)
+            # torch takes only a buffer that may be written.
+            yield replace(block, data=block.data.copy())
         first_number += len(frame)
 
 

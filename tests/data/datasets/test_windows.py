@@ -90,7 +90,7 @@ def test_bed_as_people_save_it(genome, write, content):
         ("chr1\tNA\tNA\n", "line 1: expected"),
         ("chr1\t1 200\t1 500\n", "line 1: expected"),
         ("my first contig 0 10\nchr1 0 10\n", "line 1: expected"),
-        ("chr1,0,10\n", "line 1: expected"),
+        ("chr1/0/10\n", "line 1: expected"),
         ("chr1\t0\t10\nchr1\t5\n", "line 2: expected"),
         ("chr1\t0\t10\tx\t0\tminus\n", "line 1: the strand"),
         (BED.encode("utf-16"), "UTF-16"),
