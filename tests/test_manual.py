@@ -11,8 +11,8 @@ from support.manual import EXAMPLE, PAGES, program_of, write_inputs
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program_of(page)], ids=lambda p: p.name)
 def test_examples(page, tmp_path):
-    write_inputs(tmp_path)
     program = program_of(page)
+    write_inputs(tmp_path, program)
     (tmp_path / "example.py").write_text(
         program if torch.cuda.is_available() else program.replace('"cuda"', '"cpu"')
     )

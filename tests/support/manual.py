@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import gputok
+from support.fine_tuning import write_labelled_files, write_models, write_signal
 from support.specimens import generated_dna
 
 ROOT = Path(__file__).parents[2]
@@ -16,7 +17,9 @@ def program_of(page):
     return "\n".join(EXAMPLE.findall(page.read_text()))
 
 
-def write_inputs(folder):
+def write_inputs(folder, program=""):
+    """Models and a bigWig are slow to make, so only a `program` that reads them gets them."""
+
     def fasta(records):
         lines = ([f">{name}", *re.findall(".{1,60}", text)] for name, text in records.items())
         return "".join(f"{line}\n" for record in lines for line in record)
@@ -28,3 +31,7 @@ def write_inputs(folder):
     (folder / "reads.fq.gz").write_bytes(gzip.compress("".join(reads).encode()))
     (folder / "proteins.fasta").write_text(fasta({f"p{n}": "MKTAYIAKQR" * n for n in range(1, 40)}))
     gputok.Tokenizer.from_pretrained("dna").save_pretrained(folder)
+    write_labelled_files(folder, genome)
+    write_models(folder, program)
+    if "signal.bw" in program:
+        write_signal(folder, genome)

@@ -1,0 +1,58 @@
+"""The examples that read tables and variants, as users run them."""
+
+import random
+import runpy
+import sys
+
+import pytest
+import torch
+from support.fine_tuning import write_model
+from support.manual import ROOT
+from support.specimens import generated_dna
+
+from gputok import Tokenizer
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def output_of(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return output_of
+
+
+def test_a_classifier_learns_from_a_csv(run, write):
+    rng = random.Random(0)
+
+    def table(count):
+        texts = ("".join(rng.choices(("AATTCG", "CCGGAT")[row % 2], k=40 + row % 9)) for row in range(count))
+        return "name;Sequence;Label\n" + "".join(f"x;{text};{row % 2}\n" for row, text in enumerate(texts))
+
+    shown = run("classify_table.py", write("train.csv", table(320)), write("test.csv", table(50)))
+    assert float(shown.split()[-1]) > 0.85
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_variant_scores_are_those_made_by_hand(run, write, tmp_path, k):
+    bases, tok = generated_dna(200).decode(), Tokenizer.from_alphabet("ACGT", k)
+    model = write_model(tmp_path / "model", tok)
+    alts = {at: "AC"[bases[at] == "A"] for at in (50, 91)} | {120: bases[120] + "T"}
+    table = "chrom,pos,ref,alt\n" + "".join(f"1,{at + 1},{bases[at]},{alt}\n" for at, alt in alts.items())
+    files = write("g.fa", f">1\n{bases.lower()}\n"), write("v.csv", table), tmp_path / "model"
+    _, *rows, indel = (
+        line.split("\t") for line in run("score_variants.py", *files, "--length=20").splitlines()
+    )
+
+    def log_probability(text):
+        ids, column = tok([text]).input_ids, 1 + 10 // k
+        token, ids[0, column] = int(ids[0, column]), tok.mask_token_id
+        with torch.no_grad():
+            return float(model(ids).logits[0, column].log_softmax(-1)[token])
+
+    for row, at in zip(rows, (50, 91), strict=True):
+        ref, alt = (bases[at - 10 : at] + base + bases[at + 1 : at + 10] for base in (bases[at], alts[at]))
+        assert row[:4] == ["1", str(at + 1), bases[at], alts[at]]
+        assert float(row[4]) == pytest.approx(log_probability(alt) - log_probability(ref), abs=1e-4)
+    assert indel[4] == "NA"
