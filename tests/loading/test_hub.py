@@ -12,6 +12,7 @@ from huggingface_hub import constants, file_download, hf_api
 from loading.kit import ESM_ENTRIES, bare, esm_folder, letters_file
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+import gputok
 from gputok import Tokenizer
 from gputok.loading.files.hub import FETCH_ERRORS
 
@@ -71,14 +72,8 @@ def local_hub(answer, monkeypatch):
             server.shutdown()
 
 
-def test_only_tokenizer_files_are_fetched_quietly_and_they_outlast_the_hub(cache, monkeypatch, capfd):
-    files = {
-        "vocab.txt": "\n".join(ESM_ENTRIES).encode(),
-        "config.json": b'{"model_type": "esm"}',
-        "model.safetensors": b"weights",
-        "tokenization.py": b"raise SystemExit",
-        "onnx/tokenizer.json": b"another tokenizer",
-    }
+def repository_of(files):
+    """The `answer` of a Hub with these files, and the set of those that get fetched."""
     hashes = {name: hashlib.sha256(body).hexdigest()[:40] for name, body in files.items()}
     commit, fetched = "c" * 40, set()
 
@@ -95,11 +90,36 @@ def test_only_tokenizer_files_are_fetched_quietly_and_they_outlast_the_hub(cache
         fetched.add(name := path.partition(f"{commit}/")[2])
         return 200, {"X-Repo-Commit": commit, "ETag": hashes[name]}, files[name]
 
+    return answer, fetched
+
+
+def test_only_tokenizer_files_are_fetched_quietly_and_they_outlast_the_hub(cache, monkeypatch, capfd):
+    files = {
+        "vocab.txt": "\n".join(ESM_ENTRIES).encode(),
+        "config.json": b'{"model_type": "esm"}',
+        "model.safetensors": b"weights",
+        "tokenization.py": b"raise SystemExit",
+        "onnx/tokenizer.json": b"another tokenizer",
+    }
+    answer, fetched = repository_of(files)
     with local_hub(answer, monkeypatch):
         assert bare(Tokenizer.from_pretrained("lab/model"), "MK") == [20, 15]
     assert fetched == {"vocab.txt", "config.json"}
     assert capfd.readouterr() == ("", "")
     assert bare(Tokenizer.from_pretrained("lab/model"), "MK") == [20, 15]
+
+
+def test_auto_tokenizer_takes_the_options_for_the_hub(cache, monkeypatch):
+    files = {"text/vocab.txt": "\n".join(ESM_ENTRIES).encode(), "tokenizer.json": b"another tokenizer"}
+    answer, fetched = repository_of(files)
+    options = {"subfolder": "text", "tokenizer_class": "EsmTokenizer", "cache_dir": cache / "other"}
+    with local_hub(answer, monkeypatch):
+        with pytest.raises(OSError, match="offline mode"):
+            gputok.AutoTokenizer.from_pretrained("lab/model", local_files_only=True, **options)
+        tok = gputok.AutoTokenizer.from_pretrained("lab/model", token=False, **options)
+    assert (tok.encode("M"), tok.name_or_path, fetched) == ([0, 20, 2], "lab/model", {"text/vocab.txt"})
+    assert not (cache / "models--lab--model").exists()
+    assert gputok.AutoTokenizer.from_pretrained("lab/model", **options).encode("M") == [0, 20, 2]
 
 
 def test_a_hub_that_cannot_be_reached_is_named(cache, monkeypatch):
