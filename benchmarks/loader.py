@@ -58,17 +58,23 @@ class PyfaidxWindows(Dataset[Any]):
         return self.tokenizer(text, return_special_tokens_mask=True)
 
 
-def usual_stack(path: Path, size: int, tok: Tokenizer) -> Iterable[Any]:
+def usual_tokenizer(tok: Tokenizer) -> Any:
     from tokenizers import Tokenizer as RustTokenizer
     from tokenizers import models, normalizers, processors
-    from transformers import DataCollatorForLanguageModeling, PreTrainedTokenizerFast
+    from transformers import PreTrainedTokenizerFast
 
     # BPE without merges is the quickest way for `tokenizers` to give one id a letter.
     vocab = {token if len(token) > 1 else token.lower(): id for token, id in tok.get_vocab().items()}
     rust = RustTokenizer(models.BPE(vocab, [], unk_token="[UNK]"))
     rust.normalizer = normalizers.Lowercase()
     rust.post_processor = processors.BertProcessing(("[SEP]", vocab["[SEP]"]), ("[CLS]", vocab["[CLS]"]))
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=rust, pad_token="[PAD]", mask_token="[MASK]")
+    return PreTrainedTokenizerFast(tokenizer_object=rust, pad_token="[PAD]", mask_token="[MASK]")
+
+
+def usual_stack(path: Path, size: int, tok: Tokenizer) -> Iterable[Any]:
+    from transformers import DataCollatorForLanguageModeling
+
+    tokenizer = usual_tokenizer(tok)
     collate = DataCollatorForLanguageModeling(tokenizer)
     return DataLoader(PyfaidxWindows(path, size, tokenizer), ROWS, shuffle=True, collate_fn=collate)
 

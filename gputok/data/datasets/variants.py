@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from gputok.io.arrays import Bytes, Integers, span_indices
 from gputok.io.genome import open_genome
 from gputok.io.intervals.variants import read_variants
 from gputok.io.tables import TableSource
-from gputok.io.tables.fields import Columns, Fields, Sample, listed
+from gputok.io.tables.fields import Columns, Fields, Sample, listed, sliced
 from gputok.io.text import AnyPath
 
 
@@ -85,18 +85,24 @@ class Variants(SequenceDataset[Sample]):
         return self._length
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        contigs, starts = self._alleles.contigs[indices], self._alleles.starts[indices]
-        lengths, minus = np.full(len(indices), self._length), np.full(len(indices), self._other_strand)
+        return self.read_ahead(indices, draws)(slice(None))
+
+    def read_ahead(self, indices: Integers, draws: Draws) -> Callable[[slice], RawBatch]:
+        contigs, count = self._alleles.contigs[indices], len(indices)
+        lengths, minus = np.full(count, self._length), np.full(count, self._other_strand)
         are_rna = self._genome.are_rna(contigs) if self._other_strand else minus
-        ref = self._genome.fetch(contigs, starts - self._offset, lengths)
-        windows = {"ref": ref, "alt": self._with_alleles(indices, ref)}
-        mark = self._length - 1 - self._offset if self._other_strand else self._offset
-        return RawBatch(
-            {name: stranded(bases, lengths, minus, are_rna) for name, bases in windows.items()},
-            {"row": self._alleles.rows[indices], **self._fields.at(indices)},
-            "dict",
-            marks=dict.fromkeys(windows, np.full(len(indices), mark)),
-        )
+        fetch = self._genome.fetcher(contigs, self._alleles.starts[indices] - self._offset, lengths)
+        marks = np.full(count, self._length - 1 - self._offset if self._other_strand else self._offset)
+        fields = {"row": self._alleles.rows[indices], **self._fields.at(indices)}
+
+        def read(rows: slice) -> RawBatch:
+            ref = fetch(rows)
+            windows = {"ref": ref, "alt": self._with_alleles(indices[rows], ref)}
+            strands = lengths[rows], minus[rows], are_rna[rows]
+            spans = {name: stranded(bases, *strands) for name, bases in windows.items()}
+            return RawBatch(spans, sliced(fields, rows), "dict", marks=dict.fromkeys(windows, marks[rows]))
+
+        return read
 
     def _with_alleles(self, indices: Integers, ref: Bytes) -> Bytes:
         """The `ref` windows, end to end, with each one's ALT in place of its REF."""

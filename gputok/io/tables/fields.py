@@ -81,6 +81,10 @@ def _take(values: Values, rows: Integers) -> list[Any] | NDArray[Any]:
     return values.as_str(rows) if isinstance(values, Strings) else [values[row] for row in rows.tolist()]
 
 
+def sliced(fields: Mapping[ColumnName, Any], rows: slice) -> dict[ColumnName, Any]:
+    return {name: values[rows] for name, values in fields.items()}
+
+
 def listed(columns: Columns) -> list[ColumnName]:
     """The columns that the user named."""
     return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
