@@ -88,7 +88,7 @@ def one_hot(
 
         if lengths is not None:
             raise ValueError("lengths go with a padded tensor, not with texts")
-        sequences, lengths = to_bytes([sequences] if isinstance(sequences, str | bytes) else sequences)
+        sequences, lengths = to_bytes(sequences)
     _check_bytes(sequences, lengths)
     data = sequences.to(sequences.device if device is None else device).int()
     if lengths is not None:

@@ -214,12 +214,12 @@ class Tokenizer:
         """Encodes one text or many. The options are those of a `transformers` call, and the last three.
 
         Args:
-            text: A str or bytes, or a list of B of them, or of B pairs.
+            text: A str, bytes or Biopython `Seq`; or B of them, or B pairs, in a list or a table's column.
             text_pair: As many second texts.
             add_special_tokens: Adds the template, such as [CLS] and [SEP]. On by default.
             padding: "longest" (the default) or "max_length". False gives a list of 1-D tensors.
             padding_side: "left" or "right"; by default the tokenizer's.
-            pad_to_multiple_of: Rounds the width up.
+            pad_to_multiple_of: Rounds the width up. If `packed`, the padding is one last sequence.
             truncation: True or "longest_first", "only_first" or "only_second". Off by default, unless
                 `max_length` comes without `padding`.
             truncation_side: "left" or "right"; by default the tokenizer's.
@@ -233,6 +233,7 @@ class Tokenizer:
             return_offsets_mapping: Adds `offset_mapping` [B, L, 2]: characters in a str, else bytes.
             return_overflowing_tokens: Makes further rows of what is cut, and adds
                 `overflow_to_sample_mapping`. Single texts only.
+            verbose: False silences the one warning of a row that is longer than `model_max_length`.
             device: Where the tensors are made. By default the CPU.
             dtype: An integer type that holds every id, for ids, masks and type ids. By default int64.
             packed: Puts all rows end to end in [1, N], with `position_ids`, `cu_seq_lens_q`, `cu_seq_lens_k`,

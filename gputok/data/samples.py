@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from gputok.data.origins import origin_of
 from gputok.data.raw_batch import Column, Name, RawBatch, Sequences, Stored
+from gputok.encoding.inputs import biopython_types
 from gputok.io.arrays import Integers
 
 _SEQUENCE_NAMES = ("sequence", "seq", "text", "input_ids")
@@ -122,12 +122,6 @@ def are_ids(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim == 1 and value.dtype.kind in "iu"
     return isinstance(value, list) and all(type(item) is int for item in value)
-
-
-def biopython_types() -> tuple[type, ...]:
-    """Its classes that hold one sequence. Nobody can have one without having imported it."""
-    classes = (("Bio.Seq", "Seq"), ("Bio.Seq", "MutableSeq"), ("Bio.SeqRecord", "SeqRecord"))
-    return tuple(getattr(sys.modules[module], name) for module, name in classes if module in sys.modules)
 
 
 def _parts(sample: Any, stored: Stored) -> tuple[Literal["bare", "dict", "tuple"], Mapping[Name, Any]]:

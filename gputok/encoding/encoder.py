@@ -20,8 +20,8 @@ from gputok.encoding.guard import Guard
 from gputok.encoding.inputs import immutable_texts
 from gputok.encoding.offsets import OffsetFinder
 from gputok.encoding.options import Request, indexed_device, resolve
-from gputok.encoding.outputs import NoTokens, as_numpy, assemble
-from gputok.encoding.planning import plan_layout, require_room_on_host, row_lengths
+from gputok.encoding.outputs import NoTokens, as_numpy, assemble, short_batch
+from gputok.encoding.planning import longest_row, plan_layout, require_room_on_host, row_lengths
 from gputok.encoding.sizes import require_host_memory
 from gputok.kernels.contract import Backend, Layout, Outputs, Spans, Texts, Tokens
 from gputok.kernels.native.backend import NativeBackend
@@ -51,13 +51,13 @@ class Encoder:
         self.auditor = Auditor(definition, compiled.tables, self.host)
         self._guard = Guard(self.auditor, compiled.tables, source.strict)
         self._offsets: OffsetFinder | None = None
-        self._requests: dict[tuple[Any, ...], Request] = {}
+        self._requests: dict[object, Request] = {}
         self.number = next(_NUMBERS)
         ENCODERS[self.number] = self
 
     def request(self, options: dict[str, Any], is_pair: bool) -> Request:
         """The options, checked and resolved. Few calls differ, so the answers are remembered."""
-        key = (is_pair, *options.items(), *map(type, options.values()))
+        key = (is_pair, *options.items(), *map(type, options.values())) if options else is_pair
         try:
             return self._requests[key]
         except KeyError:
@@ -84,9 +84,15 @@ class Encoder:
 
         If the request has an objective that masks, `keys` has 64 random bits for each text or pair.
         """
-        if request.device is None and self._is_native_on_cpu and type(texts) is tuple:
-            # Asking torch about devices would take a quarter of a short call.
-            return self._finish(self.host, self._tokenize(self.host, texts, request), texts, request, keys)
+        if type(texts) is tuple and self._is_native_on_cpu:
+            short = request.short_call
+            if short and (rows := self.host.core.encode_short(texts, self._guard.text_flags, short.numbers)):
+                return short_batch(rows, short.dtype, request.numpy)
+            if request.device is None:
+                # Asking torch about devices would take a quarter of a short call.
+                return self._finish(
+                    self.host, self._tokenize(self.host, texts, request), texts, request, keys
+                )
         backend, target = self._choose(texts.data.device if isinstance(texts, Spans) else CPU, request)
         with _current(backend.device):
             batch = self._finish(backend, self._tokenize(backend, texts, request), texts, request, keys)
@@ -148,6 +154,8 @@ class Encoder:
         self, backend: Backend, tokens: Tokens, texts: Texts, request: Request, keys: Int64s | None
     ) -> Batch:
         layout = _plan(backend, tokens, texts, request)
+        if layout.width > request.longest_expected:
+            self._guard.check_length(longest_row(request, tokens, layout), request.longest_expected)
         batch = assemble(
             request, tokens, layout, keys, lambda ids: self._find_offsets(tokens, layout, ids, texts)
         )

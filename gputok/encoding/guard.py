@@ -1,4 +1,4 @@
-"""Telling users about lost characters: an error under `strict`, else one warning."""
+"""Telling users about lost characters (an error under `strict`, else one warning) and overlong rows."""
 
 from __future__ import annotations
 
@@ -31,6 +31,15 @@ class Guard:
         # The flags to watch in bytes, and in text. After the warning, text runs at full speed again.
         self.byte_flags = tables.possible_flags & FAULTS * strict
         self.text_flags = self.byte_flags if strict else tables.possible_flags & _WARNED_OF
+        self._has_warned_of_length = False
+
+    def check_length(self, length: int, model_max_length: int) -> None:
+        if length > model_max_length and not self._has_warned_of_length:
+            self._has_warned_of_length = True
+            warn(
+                f"a row has {length} tokens, more than the model_max_length of {model_max_length}, so the "
+                "model may fail on it. Pass truncation=True to cut it. This tokenizer will not warn again."
+            )
 
     def check(
         self, tokens: NativeTokens, numbers: Sequence[int], texts: Sequence[object], pairs: int

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,15 +23,21 @@ _SINGLE = (str, bytes, bytearray, memoryview)
 
 def text_tuple(texts: object, name: str) -> tuple[Any, ...]:
     """A snapshot, which another thread cannot change. The items are not checked yet."""
-    if type(texts) is list:
-        return tuple(texts)
-    if isinstance(texts, _SINGLE):
+    if type(texts) in (list, tuple):
+        return tuple(cast("Iterable[Any]", texts))
+    if is_one_text(texts):
         return (texts,)
     if isinstance(texts, Tensor):
         raise TypeError(f"{name} is a tensor; pass tensors of bytes to encode_bytes")
+    if hasattr(texts, "columns") or hasattr(texts, "column_names"):
+        # Iterating over a DataFrame would give its headings.
+        raise TypeError(
+            f"{name} is a table ({type(texts).__name__}); pass one column, as in table['sequence']"
+        )
     if isinstance(texts, Mapping | set | frozenset) or not isinstance(texts, Iterable):
         raise TypeError(f"{name} must be str, bytes or a list of them, not {type(texts).__name__}")
-    return tuple(texts)
+    # The items of an Arrow column are Arrow's own scalars.
+    return tuple(texts.to_pylist() if hasattr(texts, "to_pylist") else texts)
 
 
 def _is_pair(item: Any) -> bool:
@@ -39,19 +46,19 @@ def _is_pair(item: Any) -> bool:
 
 def gather_texts(text: object, text_pair: object) -> tuple[tuple[Any, ...], bool]:
     """All first texts and then all second ones, and whether there are second ones."""
-    firsts = text_tuple(text, "text")
+    firsts = tuple(text) if type(text) is list else text_tuple(text, "text")
     if text_pair is None:
-        if firsts and _is_pair(firsts[0]) and all(map(_is_pair, firsts)):
+        if firsts and type(firsts[0]) is not str and all(map(_is_pair, firsts)):
             return tuple(pair[side] for side in (0, 1) for pair in firsts), True
         return firsts, False
     seconds = text_tuple(text_pair, "text_pair")
-    if isinstance(text, _SINGLE) != isinstance(text_pair, _SINGLE) or len(firsts) != len(seconds):
+    if is_one_text(text) != is_one_text(text_pair) or len(firsts) != len(seconds):
         raise ValueError(
             f"text and text_pair must both be single texts or equally long lists; they hold {len(firsts)} "
             f"and {len(seconds)}"
         )
     # transformers takes one empty second text for none, though not in a batch.
-    if isinstance(text_pair, _SINGLE) and not text_pair:
+    if is_one_text(text_pair) and not len(seconds[0]):
         return firsts, False
     return firsts + seconds, True
 
@@ -61,17 +68,26 @@ def name_text(index: int, count: int, is_pair: bool) -> str:
 
 
 def is_one_text(value: object) -> bool:
-    return isinstance(value, _SINGLE)
+    return type(value) is str or isinstance(value, _SINGLE + biopython_types())
+
+
+def biopython_types() -> tuple[type, ...]:
+    """Its classes that hold one sequence. Nobody can have one without having imported it."""
+    classes = (("Bio.Seq", "Seq"), ("Bio.Seq", "MutableSeq"), ("Bio.SeqRecord", "SeqRecord"))
+    return tuple(getattr(sys.modules[module], name) for module, name in classes if module in sys.modules)
 
 
 def immutable_texts(texts: tuple[Any, ...], is_pair: bool = False) -> tuple[str | bytes, ...]:
+    kinds = _SINGLE + biopython_types()
     for index, text in enumerate(texts):
-        if not isinstance(text, _SINGLE):
+        if not isinstance(text, kinds):
             raise TypeError(
                 f"{name_text(index, len(texts), is_pair)} (index {index % (len(texts) // (1 + is_pair))}) is "
                 f"{type(text).__name__}; every text must be str or bytes"
             ) from None
-    return tuple(text if isinstance(text, str | bytes) else bytes(text) for text in texts)
+    return tuple(
+        text if isinstance(text, str | bytes) else bytes(getattr(text, "seq", text)) for text in texts
+    )
 
 
 def to_bytes(texts: Texts) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from gputok.definition.types import Definition, Template
 from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Objective, Outputs
-from gputok.kernels.native.backend import NUMPY_TYPES
+from gputok.kernels.native.backend import NUMPY_TYPES, ShortCall
 from gputok.loading.source import Side, Source
 
 Strategy = Literal["longest_first", "only_first", "only_second"]
@@ -50,6 +50,7 @@ class RowOptions(TypedDict, total=False):
     return_length: bool
     return_offsets_mapping: bool
     return_overflowing_tokens: bool
+    verbose: bool
     dtype: torch.dtype | DTypeLike
     packed: bool
 
@@ -81,6 +82,7 @@ class Request:
     lengths: bool
     numpy: bool
     device: torch.device | None
+    longest_expected: int  # a longer row is worth a warning
     objective: Objective | None = None  # no option: a loader adds it
 
     @cached_property
@@ -91,6 +93,24 @@ class Request:
     @cached_property
     def needs_offsets(self) -> bool:
         return self.offsets or (self.objective is not None and self.objective.needs_offsets)
+
+    @cached_property
+    def short_call(self) -> ShortCall | None:
+        """The request as the native back end's shortcut takes it, if it asks for nothing but ids and mask."""
+        has_more = self.extras or self.offsets or self.lengths or self.overflow or self.objective
+        is_matrix = self.shape in ("longest", "max_length") and not self.is_pair
+        if has_more or not is_matrix or self.device not in (None, torch.device("cpu")):
+            return None
+        return ShortCall.of(
+            self.ids,
+            mask=self.mask,
+            before=len(self.template.before),
+            width=self.width if self.shape == "max_length" else None,
+            multiple=self.multiple,
+            longest=min(self.fixed + self.budget, self.longest_expected),
+            can_pad=self.can_pad,
+            pad_left=self.pad_left,
+        )
 
     @cached_property
     def needs_counts(self) -> bool:
@@ -256,6 +276,8 @@ def resolve(options: dict[str, Any], is_pair: bool, source: Source, definition: 
     template_ids = tuple(id for id, _ in template.fixed)
     dtype = _dtype(options.get("dtype"), max((definition.largest_id, *template_ids)))
     pad_id = definition.vocab[source.roles["pad_token"]] if "pad_token" in source.roles else None
+    # As in transformers, whoever gives a max_length has thought about the length.
+    warns = _flag(options, "verbose", True) and max_length is None
     sides = {"left": True, "right": False}
     return Request(
         is_pair=is_pair,
@@ -279,4 +301,5 @@ def resolve(options: dict[str, Any], is_pair: bool, source: Source, definition: 
         lengths=_flag(options, "return_length"),
         numpy=numpy,
         device=device,
+        longest_expected=(warns and source.model_max_length) or UNLIMITED,
     )

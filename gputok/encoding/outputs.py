@@ -105,6 +105,16 @@ def _with_rows(batch: Batch, request: Request, plan: Int64s, width: int, positio
     return batch
 
 
+def short_batch(rows: tuple[tuple[int, int], Any, Any], dtype: np.dtype[Any], numpy: bool) -> Batch:
+    """From the shape, ids and mask that the native back end's shortcut gives."""
+    shape, ids, mask = rows
+    batch, convert = Batch(), np.asarray if numpy else torch.from_numpy
+    batch["input_ids"] = convert(np.ndarray(shape, dtype, ids))
+    if mask is not None:
+        batch["attention_mask"] = convert(np.ndarray(shape, dtype, mask))
+    return batch
+
+
 def converted(batch: Batch, convert: Callable[[Tensor], Any]) -> Batch:
     def apply(value: Any) -> Any:
         return [convert(row) for row in value] if isinstance(value, list) else convert(value)

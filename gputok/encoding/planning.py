@@ -52,6 +52,13 @@ def row_lengths(plan: Int64s) -> Int64s:
     return lengths
 
 
+def longest_row(request: Request, tokens: Tokens, layout: Layout) -> int:
+    """Without its padding, where nothing is cut."""
+    if layout.plan is None:
+        return request.fixed + tokens.extremes()[1]
+    return int(row_lengths(layout.plan).max(initial=0))
+
+
 def row_keys(layout: Layout, keys: Int64s, overflow: bool) -> Int64s:
     """Each row's key for its draws, from the samples' keys. The rows of one long text get different ones."""
     if not overflow:

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 from transformers.tokenization_utils_base import TruncationStrategy
 from transformers.utils.generic import PaddingStrategy, TensorType
 
-from gputok.encoding.inputs import immutable_texts, is_one_text
+from gputok.encoding.inputs import immutable_texts, is_one_text, text_tuple
 from gputok.loading.documents.building import Json
 
 _FORWARDED_OPTIONS = (
@@ -29,9 +29,14 @@ def as_strings(text: Any) -> Any:
     if is_one_text(text):
         (plain,) = immutable_texts((text,))
         return plain if isinstance(plain, str) else plain.decode()
-    if isinstance(text, list | tuple) and text and not isinstance(text[0], str) and is_one_text(text[0]):
-        return [as_strings(item) for item in text]
-    return text
+    if isinstance(text, list | tuple):
+        return text if {str}.issuperset(map(type, text)) else [as_strings(item) for item in text]
+    # A column of pandas or Arrow is read by position, and a whole table is refused.
+    return (
+        as_strings(text_tuple(text, "text"))
+        if hasattr(text, "to_numpy") or hasattr(text, "columns")
+        else text
+    )
 
 
 def is_batch(text: Any, options: Json) -> bool:
@@ -98,6 +103,8 @@ def gputok_options(defaults: PreTrainedTokenizerBase, options: Json, is_one_row:
         "padding": padding.value if pads else is_matrix,
         "truncation": truncation.value if cuts else False,
         "return_tensors": "np" if as_arrays else "pt",
+        # transformers has its own warning of a long row.
+        "verbose": False,
     }
 
 

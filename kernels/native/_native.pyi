@@ -59,6 +59,11 @@ class Tables:
     def tokenize_texts(
         self, texts: tuple[object, ...], watch: int, offsets: bool, survey: bool, threads: int, /
     ) -> Tokens: ...
+    def encode_short(
+        self, texts: tuple[object, ...], watch: int, rule: bytes, /
+    ) -> tuple[tuple[int, int], Block, Block | None] | None:
+        """The shape, ids and mask of a few texts of one id a byte. None if the call needs anything more."""
+
     def tokenize_spans(
         self,
         data: NDArray[np.uint8],

@@ -50,6 +50,31 @@ class FlatTokens(NamedTuple):
     offsets: Tensor | None
 
 
+class ShortCall(NamedTuple):
+    """What `Tables.encode_short` needs of a call, prepared once."""
+
+    numbers: bytes  # the `Rule` of short_calls.c
+    dtype: np.dtype[np.integer]
+
+    @classmethod
+    def of(
+        cls,
+        ids: c.Channel,
+        *,
+        mask: bool,
+        before: int,
+        width: int | None,
+        multiple: int,
+        longest: int,
+        can_pad: bool,
+        pad_left: bool,
+    ) -> ShortCall:
+        """Without `width`, the longest row decides. A row of more than `longest` tokens is not short."""
+        dtype, after = NUMPY_TYPES[ids.dtype], len(ids.values) - 3 - before
+        shape = (-1 if width is None else width, multiple, longest, can_pad, pad_left, before, after)
+        return cls(np.array((*shape, mask, dtype.itemsize, *ids.values), np.int64).tobytes(), dtype)
+
+
 class NativeTokens:
     __slots__ = ("_watch", "core", "extremes")
 

@@ -43,6 +43,7 @@ extern PyType_Spec tokens_spec;
 extern PyTypeObject *tokens_type;
 
 PyObject *tokenize_texts(TablesObject *self, PyObject *args);
+PyObject *encode_short(TablesObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *tokenize_spans(TablesObject *self, PyObject *args);
 PyObject *adopt_spans(TablesObject *self, PyObject *args);
 PyObject *place_tokens(Tokens *self, PyObject *args);

@@ -102,6 +102,7 @@ static void free_tables(TablesObject *self) {
 
 static PyMethodDef tables_methods[] = {{"tokenize_texts", (PyCFunction)tokenize_texts, METH_VARARGS, NULL},
                                        {"tokenize_spans", (PyCFunction)tokenize_spans, METH_VARARGS, NULL},
+                                       {"encode_short", (PyCFunction)(void (*)(void))encode_short, METH_FASTCALL, NULL},
                                        {"adopt_spans", (PyCFunction)adopt_spans, METH_VARARGS, NULL},
                                        {NULL, NULL, 0, NULL}};
 static PyType_Slot tables_slots[] = {

@@ -31,7 +31,7 @@ LETTERS = {"type": "BPE", "merges": []}
         ("ACGT", {"truncation": "only_second", "max_length": 4}, ValueError, "cuts only pairs"),
         ("A", {"text_pair": "C", "return_overflowing_tokens": True}, ValueError, "does not take pairs"),
         ("ACG", {"max_length": 4, "stride": 2, "return_overflowing_tokens": True}, ValueError, "stride=2"),
-        ("A", {"packed": True, "padding": True}, ValueError, "no padding"),
+        ("A", {"packed": True, "padding": True}, ValueError, "pads no row"),
         ("A", {"packed": True, "return_attention_mask": True}, ValueError, "attend across"),
         ("A", {"dtype": torch.float32}, TypeError, "integer type"),
         ("A", {"device": "gpu"}, ValueError, "is not a device"),

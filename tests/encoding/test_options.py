@@ -1,5 +1,7 @@
 """Where gputok departs from `transformers`, and the options that `tokenizers` cannot judge."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -150,3 +152,37 @@ def test_packed_padding_is_one_last_sequence(route):
     )
     assert tok(["AC", "GT"], **options).cu_seq_lens_q.tolist() == [0, 4, 8]
     assert tok([], **options).input_ids.shape == (1, 0)
+
+
+@pytest.mark.parametrize("options", [{}, {"padding": False}, {"packed": True}, {"pad_to_multiple_of": 1024}])
+def test_a_row_beyond_the_model_warns_once(options):
+    tok = gputok.Tokenizer.from_pretrained("dna", model_max_length=512)
+    with warnings.catch_warnings(action="error"):
+        tok(["A" * 510] * 2, **options)
+        tok("A" * 600, verbose=False, **options)
+        tok("A" * 600, truncation=True, max_length=1024, **options)
+        with pytest.warns(UserWarning, match="602 tokens.*model_max_length of 512") as caught:
+            tok(["AC", "A" * 600], **options)
+        tok("A" * 700, **options)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"pad_to_multiple_of": 8, "dtype": torch.uint8},
+        {"padding": "max_length", "max_length": 80, "return_attention_mask": False},
+        {"truncation": True, "max_length": 20, "add_special_tokens": False, "return_tensors": "np"},
+    ],
+)
+def test_short_calls_equal_the_general_path(options, side):
+    tok, options = NATIVE.load("dna"), options | {"padding_side": side}
+    for texts in (["ACGT"], [""], ["acgtn" * 14, b"G", ""], ["A" * 20, "C" * 21], ["A C", "G"]):
+        short = tok(texts, **options)
+        general = tok.encode_bytes(*gputok.to_bytes(texts), **options)
+        assert list(short) == list(general)
+        for name, value in short.items():
+            assert (type(value), value.dtype) == (type(general[name]), general[name].dtype)
+            assert value.tolist() == general[name].tolist()

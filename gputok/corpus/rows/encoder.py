@@ -120,6 +120,7 @@ class RecordEncoder:
             add_special_tokens=False,
             return_attention_mask=False,
             return_offsets_mapping=True,
+            verbose=False,
         )
         ids, offsets = (batch[name][0].cpu().numpy() for name in ("input_ids", "offset_mapping"))
         return LocatedIds(ids.astype(self._options.dtype), offsets)
