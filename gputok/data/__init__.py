@@ -6,7 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gputok.data.datasets.chunks import Chunks
     from gputok.data.datasets.intervals import Intervals
+    from gputok.data.datasets.mixture import Mixture
     from gputok.data.datasets.records import Records
     from gputok.data.datasets.shards import Shards
     from gputok.data.datasets.table import Table
@@ -18,10 +20,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CausalLM",
+    "Chunks",
     "Collator",
     "Intervals",
     "Loader",
     "MaskedLM",
+    "Mixture",
     "Records",
     "Shards",
     "Table",
@@ -33,10 +37,12 @@ __all__ = [
 # Reading a file should not cost the seconds that importing torch takes.
 _LAZY_MODULES = {
     "CausalLM": "gputok.data.objectives",
+    "Chunks": "gputok.data.datasets.chunks",
     "Collator": "gputok.data.loader",
     "Intervals": "gputok.data.datasets.intervals",
     "Loader": "gputok.data.loader",
     "MaskedLM": "gputok.data.objectives",
+    "Mixture": "gputok.data.datasets.mixture",
     "Records": "gputok.data.datasets.records",
     "Shards": "gputok.data.datasets.shards",
     "Table": "gputok.data.datasets.table",

@@ -6,13 +6,14 @@ carries the facts, and is in every other way the `bytes` or the array that it se
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 if TYPE_CHECKING:
     from gputok.data.raw_batch import Stored
+    from gputok.io.arrays import Integers
 
 
 class Origin(NamedTuple):
@@ -22,6 +23,8 @@ class Origin(NamedTuple):
     stored: Stored = frozenset()
     # The dataset's epoch and the sample's index, which decide its masks.
     place: tuple[int, int] | None = None
+    # For a chunk of stored ids, the positions at which stored rows start.
+    breaks: Integers | None = None
 
 
 UNKNOWN = Origin()
@@ -69,9 +72,26 @@ def origin_of(sequence: Any) -> Origin:
     """A slice of ids keeps the origin. Bytes that were changed in any way have none."""
     if type(sequence) is _TracedBytes:
         return sequence.origin
+    memory = _memory_of(sequence)
+    return memory.origin if type(memory) is _TracedMemory else UNKNOWN
+
+
+def _memory_of(sequence: Any) -> Any:
     while type(sequence) is np.ndarray:
         sequence = sequence.base
-    return sequence.origin if type(sequence) is _TracedMemory else UNKNOWN
+    return sequence
+
+
+def breaks_of(rows: Sequence[Any]) -> Integers | None:
+    """Where stored rows start among these ids, end to end. None unless each is as its dataset gave it."""
+    breaks, start = [np.zeros(0, np.int64)], 0
+    for row, memory in zip(rows, map(_memory_of, rows), strict=True):
+        if type(memory) is not _TracedMemory or (row.shape, row.strides) != (memory.shape, memory.strides):
+            return None
+        if memory.origin.breaks is not None:
+            breaks.append(memory.origin.breaks + start)
+        start += len(row)
+    return np.concatenate(breaks)
 
 
 def sample_origin(sample: Any) -> Origin:

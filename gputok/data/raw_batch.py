@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +16,8 @@ from torch import Tensor
 from gputok.bases import COMPLEMENT
 from gputok.data.origins import Origin, traced
 from gputok.io.arrays import Ids, Integers
+from gputok.io.gather import copy_windows, reverse_spans
+from gputok.io.genome.base import PLAIN, stack_layouts
 from gputok.io.shards.manifest import Manifest
 from gputok.kernels.contract import Spans, Strands
 from gputok.kernels.device import constant, upload
@@ -35,6 +38,8 @@ class IdSource:
     encoding: tuple[str, bool, int | None]
     manifest: Manifest = field(compare=False)
     path: Path = field(compare=False)
+    # Whether the samples are cut from the rows end to end, and so need not start or end as rows do.
+    is_chunked: bool = False
 
     @classmethod
     def of(cls, manifest: Manifest, path: Path) -> IdSource:
@@ -69,6 +74,8 @@ class Sequences:
     present: Integers | None = None
     # Whether the span, its N included, is to be reverse-complemented. None if none is.
     minus: NDArray[np.bool_] | None = None
+    # For chunks of stored ids: the places in `data` at which stored rows start, in ascending order.
+    breaks: Integers | None = None
 
     @classmethod
     def of_bytes(cls, rows: Sequence[bytes | bytearray]) -> Sequences:
@@ -77,29 +84,35 @@ class Sequences:
         return cls(torch.from_numpy(data), lengths.cumsum() - lengths, lengths)
 
     @classmethod
-    def of_ids(cls, rows: Sequence[Ids]) -> Sequences:
-        return cls.of_joined_ids(np.concatenate(rows), np.fromiter(map(len, rows), np.int64, len(rows)))
+    def of_ids(cls, rows: Sequence[Ids], breaks: Integers | None = None) -> Sequences:
+        return cls.of_joined_ids(
+            np.concatenate(rows), np.fromiter(map(len, rows), np.int64, len(rows)), breaks
+        )
 
     @classmethod
-    def of_joined_ids(cls, ids: Ids, lengths: Integers) -> Sequences:
+    def of_joined_ids(cls, ids: Ids, lengths: Integers, breaks: Integers | None = None) -> Sequences:
         # Few of torch's operations take the unsigned types beyond uint8.
         if ids.dtype == np.uint16 and ids.view(np.int16).min(initial=0) >= 0:
             ids = ids.view(np.int16)
         elif ids.dtype.kind == "u" and ids.itemsize > 1:
             ids = ids.astype(np.int32)
-        return cls(torch.from_numpy(ids), lengths.cumsum() - lengths, lengths)
+        return cls(torch.from_numpy(ids), lengths.cumsum() - lengths, lengths, breaks=breaks)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Sequences]) -> Sequences:
         """Spans of one buffer stay where they are. Those of several are copied into a new one."""
-        data = parts[0].data
+        data, breaks = parts[0].data, parts[0].breaks
         if any(part.data is not data for part in parts):
-            parts = [part.plain() for part in parts]
+            parts = [part if part.is_compact() else part.plain() for part in parts]
             data = torch.cat([part.data for part in parts])
-            offsets = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
-            parts = [replace(part, starts=part.starts + at) for part, at in zip(parts, offsets, strict=True)]
-        columns = zip(*(part.columns() for part in parts), strict=True)
-        return cls.of_spans(data, *map(np.concatenate, columns))
+            placed = list(zip(parts, accumulate((len(part.data) for part in parts), initial=0), strict=False))
+            moved = [part.breaks + at for part, at in placed if part.breaks is not None]
+            breaks = np.concatenate(moved) if moved else None
+            parts = [replace(part, starts=part.starts + at) for part, at in placed]
+        starts, lengths, present, minus = map(
+            np.concatenate, zip(*(part.columns() for part in parts), strict=True)
+        )
+        return cls.of_spans(data, starts, lengths, present, minus, breaks)
 
     @classmethod
     def of_spans(
@@ -109,11 +122,14 @@ class Sequences:
         lengths: Integers,
         present: Integers | None,
         minus: NDArray[np.bool_] | None,
+        breaks: Integers | None = None,
     ) -> Sequences:
         """Leaves out `present` and `minus` where they change nothing."""
         is_padded = present is not None and np.count_nonzero(present < lengths)
         is_turned = minus is not None and np.count_nonzero(minus)
-        return cls(data, starts, lengths, present if is_padded else None, minus if is_turned else None)
+        return cls(
+            data, starts, lengths, present if is_padded else None, minus if is_turned else None, breaks
+        )
 
     def columns(self) -> tuple[Integers, Integers, Integers, NDArray[np.bool_]]:
         present = self.lengths if self.present is None else self.present
@@ -123,17 +139,51 @@ class Sequences:
     def take(self, rows: Rows) -> Sequences:
         present = None if self.present is None else self.present[rows]
         minus = None if self.minus is None else self.minus[rows]
-        return self.of_spans(self.data, self.starts[rows], self.lengths[rows], present, minus)
+        return self.of_spans(self.data, self.starts[rows], self.lengths[rows], present, minus, self.breaks)
 
     def are_rows(self) -> bool:
         """Whether the spans are equally long, and follow one another from the start of `data`."""
         width = self.lengths[0]
         return bool(((self.lengths == width) & (self.starts == np.arange(len(self.starts)) * width)).all())
 
+    def is_compact(self) -> bool:
+        """Whether `data` holds little but these spans. Chunks are always read into a buffer of their own."""
+        return self.breaks is not None or len(self.data) <= self.lengths.sum()
+
+    def split_at_breaks(self) -> tuple[Sequences, Integers]:
+        """Each stored row's part of a span as a span of its own, and the span that each comes from."""
+        assert self.breaks is not None
+        # Empty rows start where the next one does.
+        breaks, ends = np.append(np.unique(self.breaks), 0), self.starts + self.lengths
+        firsts = breaks[:-1].searchsorted(self.starts, "right")
+        counts = np.maximum(breaks[:-1].searchsorted(ends) - firsts, 0) + 1
+        lasts, owners = counts.cumsum() - 1, np.arange(len(counts)).repeat(counts)
+        places = np.arange(len(owners)) + (firsts - lasts + counts - 1)[owners]
+        part_starts, part_ends = breaks[places - 1], breaks[places]
+        part_starts[lasts - counts + 1], part_ends[lasts] = self.starts, ends
+        return Sequences(self.data, part_starts, part_ends - part_starts), owners
+
     def plain(self) -> Sequences:
         """The same sequences in a buffer that holds little else, with strands and N written out."""
-        if self.minus is None and self.present is None and len(self.data) <= self.lengths.sum():
+        if self.minus is None and self.present is None and self.is_compact():
             return self
+        return self._copied_on_host() if self.data.is_cpu else self._copied_on_device()
+
+    def _copied_on_host(self) -> Sequences:
+        starts, lengths, present, minus = self.columns()
+        source, lengths = self.data.numpy(), np.ascontiguousarray(lengths)
+        data, places, size = (
+            np.empty(lengths.sum(), source.dtype),
+            lengths.cumsum() - lengths,
+            source.itemsize,
+        )
+        layouts = stack_layouts(present * size, PLAIN, starts * size)
+        if copy_windows([source], np.zeros_like(lengths), lengths * size, data, layouts) < len(lengths):
+            raise IndexError("a span lies outside its data")
+        reverse_spans(data, places[minus], lengths[minus], COMPLEMENT)
+        return Sequences(torch.from_numpy(data), places, lengths)
+
+    def _copied_on_device(self) -> Sequences:
         starts, lengths, present, minus = self.columns()
         width, device = int(lengths.max()), self.data.device
         # Each row's first source, its direction, where its bytes end, and its strand's table.
@@ -160,6 +210,13 @@ class Sequences:
         plain = self if self.data.is_cpu and self.minus is None and self.present is None else self.plain()
         data = plain.data.cpu().numpy()
         spans = zip(plain.starts.tolist(), (plain.starts + plain.lengths).tolist(), strict=True)
+        if (breaks := self.breaks) is not None:
+            return [
+                traced(
+                    data[start:end], Origin(breaks=breaks[slice(*breaks.searchsorted([start, end]))] - start)
+                )
+                for start, end in spans
+            ]
         return [data[start:end].copy() if are_ids else data[start:end].tobytes() for start, end in spans]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gputok.data.origins import origin_of
+from gputok.data.origins import breaks_of, origin_of
 from gputok.data.raw_batch import Column, Name, RawBatch, Sequences, Stored
 from gputok.encoding.inputs import biopython_types
 from gputok.io.arrays import Integers
@@ -67,15 +67,15 @@ def select(raw: RawBatch, selection: Selection, places: Sequence[int] | Integers
     fields = {name: raw.column(name) for name in raw.names if name not in names}
     sequences, marks = {}, {}
     is_stored = bool(raw.stored) and (names[0] in raw.sequences or are_ids(raw.fields[names[0]][0]))
+    stored = raw.stored if is_stored else frozenset()
     for name in names:
         if name in raw.sequences:
             sequences[name], mark = raw.sequences[name], raw.marks.get(name)
         else:
             values = raw.fields[name]
-            sequences[name], mark = _spans(values, is_stored, name, places), _marks(values)
+            sequences[name], mark = _spans(values, stored, name, places), _marks(values)
         if mark is not None:
             marks[name] = mark
-    stored = raw.stored if is_stored else frozenset()
     return replace(raw, sequences=sequences, fields=fields, stored=stored, marks=marks)
 
 
@@ -200,9 +200,12 @@ def _not_a_sequence(value: Any, name: Name, place: Any) -> TypeError:
     )
 
 
-def _spans(values: Column, is_stored: bool, name: Name, places: Sequence[int] | Integers) -> Sequences:
-    if is_stored:
-        return Sequences.of_ids(list(map(_as_ids, values)))
+def _spans(values: Column, stored: Stored, name: Name, places: Sequence[int] | Integers) -> Sequences:
+    if stored:
+        rows = list(map(_as_ids, values))
+        return Sequences.of_ids(
+            rows, breaks_of(rows) if any(source.is_chunked for source in stored) else None
+        )
     return Sequences.of_bytes(
         [
             value.encode() if isinstance(value, str) else _as_bytes(value, name, places, row)

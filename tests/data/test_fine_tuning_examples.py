@@ -1,4 +1,4 @@
-"""The examples that read tables and variants, as users run them."""
+"""The examples that read tables, variants and several genomes, as users run them."""
 
 import random
 import runpy
@@ -56,3 +56,15 @@ def test_variant_scores_are_those_made_by_hand(run, write, tmp_path, k):
         assert row[:4] == ["1", str(at + 1), bases[at], alts[at]]
         assert float(row[4]) == pytest.approx(log_probability(alt) - log_probability(ref), abs=1e-4)
     assert indel[4] == "NA"
+
+
+def test_a_mixture_of_genomes_teaches_each_of_them(run, write, tmp_path):
+    (tmp_path / "folder").mkdir()
+    for name, motif in (("a.fa", "AAC"), ("folder/b.fa", "AGGAG"), ("folder/c.fa", "AGGAG")):
+        write(name, f">train\n{motif * 200}\n>test\n{motif * 40}\n")
+    options = ["--weights", 1, 1, "--hold-out", "test", "t?st", "--length", 24, "--samples", 320]
+    losses = [
+        float(line.split()[-1])
+        for line in run("mix_genomes.py", tmp_path / "a.fa", tmp_path / "folder", *options).splitlines()
+    ]
+    assert len(losses) == 6 and losses[4] < 0.7 * losses[0] and losses[5] < 0.7 * losses[1]

@@ -57,7 +57,8 @@ def test_no_layout_reads_outside_its_source():
         source = np.frombuffer(rng.choice([b"ACGT\n" * 20, b"\1\0\0\0" * 25]), np.uint8).copy()
         layout = numbers(rng.choice(sizes), rng.choice([PLAIN, LINES, TWO_BIT]), *rng.choices(sizes, k=3))
         start, out = numbers(rng.choice(sizes)), np.empty(rng.randrange(40), np.uint8)
-        outcomes.add(gather.copy_windows([source], layout, start, numbers(len(out)), out))
+        outcomes.add(gather.copy_windows([source], start, numbers(len(out)), out, layout))
+        outcomes.add(gather.search_tables([source], start, layout[:1], numbers(0), layout[2:3]))
         outcomes.add(gather.copy_spans([source], start, numbers(len(out)), out))
         gather.find_tidy_contigs(source, start, layout, b"a", numbers(0), numbers(1), np.empty(1, bool))
     assert outcomes == {0, 1}
@@ -67,11 +68,12 @@ def test_no_layout_reads_outside_its_source():
     "call",
     [
         lambda out: gather.copy_spans([b"ACGTA"], numbers(0), numbers(5), out),
-        lambda out: gather.copy_spans([b"ACGT"], numbers(0), numbers(-1), out),
+        lambda out: gather.copy_windows([b"ACGT"], numbers(0), numbers(-1), out, numbers(4, 0, 0, 0, 0)),
         lambda out: gather.copy_spans([b"ACGT"], numbers(0, 0), numbers(1), out),
         lambda out: gather.copy_spans([], numbers(0), numbers(1), out),
         lambda out: gather.copy_spans([b"A", None], numbers(0, 0), numbers(1, 1), out),
-        lambda out: gather.copy_windows([b"ACGT"], numbers(4, 0), numbers(0), numbers(1), out),
+        lambda out: gather.copy_windows([b"ACGT"], numbers(0), numbers(1), out, numbers(4, 0)),
+        lambda out: gather.search_tables([bytes(8)], numbers(0), numbers(8), out, numbers(0)),
         lambda out: gather.reverse_spans(out, numbers(2), numbers(3), bytes(256)),
         lambda out: gather.reverse_spans(out, numbers(0), numbers(4), bytes(4)),
         lambda out: gather.find_molecules(out, numbers(-1), numbers(1)),

@@ -27,6 +27,10 @@ def write_inputs(folder, program=""):
     genome = {f"chr{number}": generated_dna(100_000, number).decode() for number in (1, 2)}
     reads = (f"@read{at}\n{genome['chr1'][at : at + 150]}\n+\n{'I' * 150}\n" for at in range(0, 20_000, 100))
     (folder / "hg38.fa").write_text(fasta(genome))
+    (folder / "bacteria").mkdir()
+    for name in ("a", "b"):
+        bacterium = fasta({"contig_1": generated_dna(20_000, ord(name)).decode()})
+        (folder / "bacteria" / f"{name}.fna.gz").write_bytes(gzip.compress(bacterium.encode()))
     (folder / "train.bed").write_text("chr1\t0\t50000\nchr2\t1000\t60000\n")
     (folder / "reads.fq.gz").write_bytes(gzip.compress("".join(reads).encode()))
     (folder / "proteins.fasta").write_text(fasta({f"p{n}": "MKTAYIAKQR" * n for n in range(1, 40)}))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gputok.data.draws import rekeyed
 from gputok.data.raw_batch import Sequences, Stored
 from gputok.definition.types import Template
 from gputok.encoding.batch import Batch
@@ -21,7 +22,8 @@ from gputok.kernels.contract import Spans
 class StoredPlacer:
     """Takes the ends off each row and puts them back as a template, so that truncation keeps them.
 
-    The ends are the ids that the corpora of `stored` have around every row. Without a corpus there are none.
+    The ends are the ids that the corpora of `stored` have around every row. Without a corpus there are none,
+    and chunks have none.
     """
 
     def __init__(
@@ -34,6 +36,10 @@ class StoredPlacer:
         """`fuse` adds the objective to a request."""
         self._compiled, self._options, self._fuse = compiled, options, fuse
         self._before, self._after = _row_ends(compiled, stored)
+        self._is_chunked = any(source.is_chunked for source in stored)
+        if self._is_chunked:
+            _check_options_for_chunks(options, bool(self._before + self._after))
+            self._before = self._after = ()
         self.ends = len(self._before) + len(self._after)
         types = compiled.definition.post_processor.single.text_types
         before, after = (tuple((token, types[0]) for token in end) for end in (self._before, self._after))
@@ -42,6 +48,10 @@ class StoredPlacer:
 
     def for_rows(self, rows: Sequences) -> StoredPlacer:
         """This placer or, for rows from which a user's dataset has cut the ends, one that adds none."""
+        if self._is_chunked and rows.lengths.max() > self.request.budget:
+            raise ValueError(
+                "truncation would drop the end of every chunk: make Chunks of that length instead"
+            )
         if self._have_ends(rows):
             return self
         request = self._without_ends.request
@@ -66,10 +76,36 @@ class StoredPlacer:
         return StoredPlacer(self._compiled, frozenset(), self._options, self._fuse)
 
     def place(self, rows: Sequences, keys: Integers | None) -> Batch:
+        if self._is_chunked and self.request.shape == "packed":
+            rows, keys = _stored_rows_of(rows, keys)
         counts = rows.lengths - self.ends
         starts, lengths = torch.from_numpy(rows.starts + len(self._before)), torch.from_numpy(counts)
         ids = Spans(rows.data, starts, lengths, int(counts.max()), int(counts.sum()))
         return self._compiled.encoder.place_stored(ids, self.request, keys)
+
+
+def _check_options_for_chunks(options: dict[str, Any], has_ends: bool) -> None:
+    if has_ends and (options.get("add_special_tokens") is False or options.get("return_special_tokens_mask")):
+        raise ValueError(
+            "Chunks have special tokens wherever the stored rows did, so these cannot be left out or marked. "
+            "Leave out add_special_tokens=False and return_special_tokens_mask, or encode with "
+            "--no-special-tokens"
+        )
+
+
+def _stored_rows_of(chunks: Sequences, keys: Integers | None) -> tuple[Sequences, Integers | None]:
+    """Each with a key of its own, or they would all be masked alike."""
+    if chunks.breaks is None:
+        raise ValueError(
+            "the dataset has changed the samples of Chunks, so it is not known where their stored rows "
+            "start. Hand the arrays on as they are, or leave out packed=True"
+        )
+    rows, owners = chunks.split_at_breaks()
+    if keys is None:
+        return rows, None
+    return rows, rekeyed((keys[owners] + rows.starts - chunks.starts[owners]).view(np.uint64), 1).view(
+        np.int64
+    )
 
 
 def _row_ends(compiled: CompiledTokenizer, stored: Stored) -> tuple[tuple[int, ...], tuple[int, ...]]:

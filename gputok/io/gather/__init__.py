@@ -13,9 +13,18 @@ from gputok.io.gather._gather import (
     find_byte,
     find_tidy_contigs,
     reverse_spans,
+    search_tables,
 )
 
-__all__ = ["Mapping", "copy_spans", "copy_windows", "find_byte", "find_tidy_contigs", "reverse_spans"]
+__all__ = [
+    "Mapping",
+    "copy_spans",
+    "copy_windows",
+    "find_byte",
+    "find_tidy_contigs",
+    "reverse_spans",
+    "search_tables",
+]
 
 # What the letters of a sequence tell: it has a T, or a U and no T, or neither.
 UNKNOWN, DNA, RNA = range(3)

@@ -19,11 +19,19 @@ def copy_spans(sources: list[Buffer], starts: Integers, lengths: Integers, out: 
     """Writes the spans end to end, and counts them. It stops before one that lies outside its source."""
 
 def copy_windows(
-    sources: list[Buffer], layouts: Integers, starts: Integers, lengths: Integers, out: Bytes, /
+    sources: list[Buffer], starts: Integers, lengths: Integers, out: Bytes, layouts: Integers, /
 ) -> int:
     """Writes windows of contigs end to end, with N outside the contigs, and counts them.
 
     It stops before one whose source is not as its layout says.
+    """
+
+def search_tables(
+    sources: list[Buffer], starts: Integers, lengths: Integers, out: Integers, values: Integers, /
+) -> int:
+    """Each span is a table of ascending int64, aligned or not. Writes how many are below its value.
+
+    It counts the spans, and stops before one that lies outside its source.
     """
 
 def find_molecules(data: Buffer, starts: Integers, lengths: Integers, out: Bytes, /) -> None:

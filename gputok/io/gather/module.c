@@ -29,57 +29,73 @@ static Py_ssize_t count_spans(const Py_buffer *starts, const Py_buffer *lengths)
     return is_table(starts, rows, sizeof(int64_t)) && is_table(lengths, rows, sizeof(int64_t)) ? rows : -1;
 }
 
-/* Copies row after row into `out`: windows if there are layouts, and plain spans if not. */
-static PyObject *copy_rows(PyObject *sources, const Py_buffer *starts, const Py_buffer *lengths,
-                           const Py_buffer *out, const Py_buffer *layouts) {
-    Py_ssize_t rows = count_spans(starts, lengths), count = PyList_Size(sources), held = 0, row = 0;
-    if (rows < 0 || (layouts && !is_table(layouts, rows, sizeof(Layout)))) return NULL;
+/* The buffers of a list of sources, or NULL with an exception set. */
+static Py_buffer *hold_sources(PyObject *sources, Py_ssize_t count, Py_ssize_t rows) {
     if (!require(count == 1 || count == rows, "give one source, or one for each row")) return NULL;
     Py_buffer *views = PyMem_Calloc((size_t)count + 1, sizeof(Py_buffer));
-    if (!views) return PyErr_NoMemory();
-    for (PyObject *item; held < count; held++)
-        if (!(item = PyList_GetItem(sources, held)) || PyObject_GetBuffer(item, &views[held], PyBUF_SIMPLE)) break;
-
-    int64_t done = 0;
-    bool has_room = true;
-    if (held == count) {
-        /* Pages may have to come from the disk. */
-        Py_BEGIN_ALLOW_THREADS
-        for (; row < rows; row++) {
-            Source source = source_of(&views[count == 1 ? 0 : row]);
-            int64_t start = ((int64_t *)starts->buf)[row], length = ((int64_t *)lengths->buf)[row];
-            if (!(has_room = holds(source_of(out), done, length))) break;
-            if (!length) continue;
-            uint8_t *place = (uint8_t *)out->buf + done;
-            if (layouts) {
-                if (!copy_window(source, (Layout *)layouts->buf + row, start, length, place)) break;
-            } else {
-                if (!holds(source, start, length)) break;
-                memmove(place, source.bytes + start, (size_t)length);
-            }
-            done += length;
-        }
-        Py_END_ALLOW_THREADS
+    if (!views) return (Py_buffer *)PyErr_NoMemory();
+    for (Py_ssize_t held = 0; held < count; held++) {
+        PyObject *item = PyList_GetItem(sources, held);
+        if (item && !PyObject_GetBuffer(item, &views[held], PyBUF_SIMPLE)) continue;
+        release(views, (size_t)held, NULL);
+        PyMem_Free(views);
+        return NULL;
     }
-    bool is_done = held == count && require(has_room, "a length is negative, or the output is too short");
-    release(views, (size_t)held, NULL);
+    return views;
+}
+
+/* How many of the ascending little-endian int64 in `table`, which need not be aligned, are below `value`. */
+static int64_t count_below(const uint8_t *table, int64_t count, int64_t value) {
+    int64_t low = 0;
+    for (int64_t high = count, entry; low < high;) {
+        int64_t middle = (low + high) / 2;
+        memcpy(&entry, table + middle * sizeof entry, sizeof entry);
+        if (entry < value) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+typedef enum { COPY_SPANS, COPY_WINDOWS, SEARCH_TABLES } Job;
+
+/* Does a job for row after row, and counts the rows that it could do. `extra` has their layouts or their values. */
+static PyObject *for_rows(Job job, PyObject *arguments) {
+    PyObject *sources, *result = NULL;
+    Py_buffer given[4] = {0}, *starts = given, *lengths = given + 1, *out = given + 2, *extra = given + 3, *views;
+    const char *format = job == COPY_SPANS ? "O!y*y*w*" : "O!y*y*w*y*";
+    if (!PyArg_ParseTuple(arguments, format, &PyList_Type, &sources, starts, lengths, out, extra)) return NULL;
+    Py_ssize_t rows = count_spans(starts, lengths), count = PyList_Size(sources), row = 0;
+    bool fits = rows >= 0 && (job != COPY_WINDOWS || is_table(extra, rows, sizeof(Layout)));
+    if (fits && job == SEARCH_TABLES) fits = is_table(extra, rows, sizeof(int64_t)) && is_table(out, rows, sizeof(int64_t));
+    if (!fits || !(views = hold_sources(sources, count, rows))) return release(given, COUNT(given), NULL);
+
+    /* Pages may have to come from the disk. */
+    Py_BEGIN_ALLOW_THREADS
+    for (int64_t done = 0; row < rows; row++) {
+        Source source = source_of(&views[count == 1 ? 0 : row]);
+        int64_t start = ((int64_t *)starts->buf)[row], length = ((int64_t *)lengths->buf)[row];
+        if (job != COPY_WINDOWS && !holds(source, start, length)) break;
+        if (job == SEARCH_TABLES) {
+            ((int64_t *)out->buf)[row] = count_below(source.bytes + start, length / 8, ((int64_t *)extra->buf)[row]);
+            continue;
+        }
+        if (!(fits = holds(source_of(out), done, length))) break;
+        if (!length) continue;
+        uint8_t *place = (uint8_t *)out->buf + done;
+        if (job == COPY_SPANS) memmove(place, source.bytes + start, (size_t)length);
+        else if (!copy_window(source, (Layout *)extra->buf + row, start, length, place)) break;
+        done += length;
+    }
+    Py_END_ALLOW_THREADS
+    if (require(fits, "a length is negative, or the output is too short")) result = PyLong_FromSsize_t(row);
+    release(views, (size_t)count, NULL);
     PyMem_Free(views);
-    return is_done ? PyLong_FromSsize_t(row) : NULL;
+    return release(given, COUNT(given), result);
 }
 
-static PyObject *copy_spans(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *sources;
-    Py_buffer views[3], *starts = views, *lengths = views + 1, *out = views + 2;
-    if (!PyArg_ParseTuple(arguments, "O!y*y*w*", &PyList_Type, &sources, starts, lengths, out)) return NULL;
-    return release(views, COUNT(views), copy_rows(sources, starts, lengths, out, NULL));
-}
-
-static PyObject *copy_windows(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *sources;
-    Py_buffer views[4], *layouts = views, *starts = views + 1, *lengths = views + 2, *out = views + 3;
-    if (!PyArg_ParseTuple(arguments, "O!y*y*y*w*", &PyList_Type, &sources, layouts, starts, lengths, out)) return NULL;
-    return release(views, COUNT(views), copy_rows(sources, starts, lengths, out, layouts));
-}
+static PyObject *copy_spans(PyObject *Py_UNUSED(module), PyObject *given) { return for_rows(COPY_SPANS, given); }
+static PyObject *copy_windows(PyObject *Py_UNUSED(module), PyObject *given) { return for_rows(COPY_WINDOWS, given); }
+static PyObject *search_tables(PyObject *Py_UNUSED(module), PyObject *given) { return for_rows(SEARCH_TABLES, given); }
 
 /* Like count_spans, for spans that must lie inside `data`. */
 static Py_ssize_t count_spans_in(const Py_buffer *data, const Py_buffer *starts, const Py_buffer *lengths) {
@@ -167,7 +183,7 @@ static int add_types(PyObject *module) {
 #define FUNCTION(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef functions[] = {FUNCTION(copy_spans),    FUNCTION(copy_windows),      FUNCTION(find_molecules),
                                   FUNCTION(reverse_spans), FUNCTION(find_tidy_contigs), FUNCTION(find_byte),
-                                  {NULL, NULL, 0, NULL}};
+                                  FUNCTION(search_tables), {NULL, NULL, 0, NULL}};
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_types}, {0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gputok.io.gather._gather", .m_methods = functions,
                                  .m_slots = slots};

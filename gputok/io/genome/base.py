@@ -101,7 +101,7 @@ class Genome(ABC):
         def fetch(rows: slice) -> Bytes:
             sizes = lengths[rows]
             bases = np.empty(sizes.sum(), np.uint8)
-            if (done := copy_windows(sources(rows), layouts[rows], starts[rows], sizes, bases)) < len(sizes):
+            if (done := copy_windows(sources(rows), starts[rows], sizes, bases, layouts[rows])) < len(sizes):
                 raise self.misfit(int(contigs[rows][done]))
             return bases
 

@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gputok.io.arrays import Ids, Integers
-from gputok.io.gather import copy_spans
+from gputok.io.arrays import Buffer, Ids, Integers
+from gputok.io.gather import copy_spans, search_tables
 from gputok.io.mapped import MappedFile, changed_file
 from gputok.io.shards.manifest import Corpus, Manifest, find_manifest
 from gputok.io.shards.megatron import LENGTH_TYPE, OFFSET_TYPE, Index
-
-_data_of = attrgetter("data")
 
 
 class MappedShards:
@@ -66,16 +64,46 @@ class MappedShards:
 
         return read
 
-    def stretches(self, starts: Integers, length: int) -> Ids:
-        """`length` ids from each of `starts`, end to end. A stretch may run through several shards."""
+    def stretch_reader(self, starts: Integers, length: int) -> Callable[[slice], tuple[Ids, Integers]]:
+        """Looks up `length` ids from each of `starts`, across rows and shards.
+
+        The function gives a run of these stretches: their ids end to end, and where rows start among those.
+        """
+        # A stretch has one piece in each shard that it touches.
         firsts = self._first_ids.searchsorted(starts, "right") - 1
         counts = self._first_ids.searchsorted(starts + length) - firsts
-        shards = np.arange(counts.sum()) + (firsts + counts - counts.cumsum()).repeat(counts)
-        starts, lows, highs = starts.repeat(counts), self._first_ids[shards], self._first_ids[shards + 1]
-        begins, ends = np.maximum(starts, lows), np.minimum(starts + length, highs)
-        return self._gather(
-            self._ids, shards, (begins - lows) * self.dtype.itemsize, ends - begins, self.dtype
+        first_pieces = np.append(0, counts.cumsum())
+        shards = np.arange(first_pieces[-1]) + (firsts - first_pieces[:-1]).repeat(counts)
+        within = starts.repeat(counts) - self._first_ids[shards]
+        begins, ends = np.maximum(within, 0), np.minimum(within + length, np.diff(self._first_ids)[shards])
+        sizes, offsets = ends - begins, begins * self.dtype.itemsize
+        first_rows, end_rows = (self._rows_before(shards, ids) for ids in (begins, ends))
+        row_counts, places = (
+            end_rows - first_rows,
+            self._offsets_at[shards] + first_rows * OFFSET_TYPE.itemsize,
         )
+        # From a place in a piece's shard to its place among all the stretches.
+        moves = sizes.cumsum() - sizes - begins
+
+        def read(run: slice) -> tuple[Ids, Integers]:
+            first, end, _ = run.indices(len(starts))
+            own = slice(first_pieces[first], first_pieces[end])
+            ids = self._gather(self._ids, shards[own], offsets[own], sizes[own], self.dtype)
+            row_offsets = self._gather(self._indexes, shards[own], places[own], row_counts[own], OFFSET_TYPE)
+            return ids, row_offsets // self.dtype.itemsize + moves[own].repeat(
+                row_counts[own]
+            ) - first * length
+
+        return read
+
+    def _rows_before(self, shards: Integers, ids: Integers) -> Integers:
+        """The number of the first row of each shard that does not start before this id of it."""
+        firsts, found = self._first_rows[shards], np.empty_like(ids)
+        places = self._offsets_at[shards] + firsts * OFFSET_TYPE.itemsize
+        sizes = (self._first_rows[shards + 1] - firsts) * OFFSET_TYPE.itemsize
+        # Opening checked that each index is long enough.
+        search_tables(_sources(self._indexes, shards), places, sizes, found, ids * self.dtype.itemsize)
+        return firsts + found
 
     def _shards_of(self, rows: Integers) -> Integers:
         return self._first_rows[1:].searchsorted(rows, "right")
@@ -90,11 +118,16 @@ class MappedShards:
     def _gather(
         self, files: NDArray[Any], shards: Integers, offsets: Integers, counts: Integers, dtype: np.dtype[Any]
     ) -> NDArray[Any]:
-        sources = list(map(_data_of, files if len(files) == 1 else files.take(shards)))
         found = np.empty(counts.sum(), dtype)
-        if (done := copy_spans(sources, offsets, counts * dtype.itemsize, found)) < len(shards):
+        if (done := copy_spans(_sources(files, shards), offsets, counts * dtype.itemsize, found)) < len(
+            shards
+        ):
             raise _damaged(self._indexes[shards[done]])
         return found
+
+
+def _sources(files: NDArray[Any], shards: Integers) -> list[Buffer]:
+    return list(map(attrgetter("data"), files if len(files) == 1 else files.take(shards)))
 
 
 def _damaged(index: MappedFile) -> ValueError:

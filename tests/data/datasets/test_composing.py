@@ -10,18 +10,7 @@ from data.samples import AUGMENTED, NUMBERED, TEXTS, Computed, plain
 from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 from gputok import Tokenizer
-from gputok.cli import main
-from gputok.data import CausalLM, Loader, MaskedLM, Records, Shards, Windows
-
-
-@pytest.fixture
-def encode(write, tmp_path):
-    def make(name, *options):
-        source = write("texts.txt", b"\n".join(TEXTS))
-        assert main(["encode", "-t", "dna", str(source), "-o", str(tmp_path / name), "-q", *options]) == 0
-        return Shards(tmp_path / name)
-
-    return make
+from gputok.data import CausalLM, Loader, MaskedLM, Records, Windows
 
 
 def test_parts_and_chains_of_windows_can_be_resident(dna, genome, write):
