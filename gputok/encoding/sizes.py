@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import os
+from gputok.encoding.memory import host_memory
 
 # Outputs below this many cells are never questioned.
 MANY_CELLS = 2**28
 _LEAST_FILL = 0.1
 
 
-def host_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def require_host_memory(size: int, advice: str) -> None:
-    if size > MANY_CELLS and size > host_memory():
+    if size > MANY_CELLS and size > (limit := host_memory()):
         raise ValueError(
-            f"this batch would take {size / 2**30:,.0f} GiB, more than the machine has; {advice}"
+            f"this batch would take {size / 2**30:,.1f} GiB, more than the machine has "
+            f"for this job ({limit / 2**30:,.1f} GiB); {advice}"
         )
 
 

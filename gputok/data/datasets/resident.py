@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from gputok.encoding.sizes import host_memory
+from gputok.encoding.memory import host_memory
 from gputok.io.arrays import Integers
 from gputok.io.genome.base import Genome
 
