@@ -27,6 +27,8 @@ class Task:
     options: ShardOptions
     device: str
     work: Path
+    # Whether a shard without rows still gets its files. In a folder they would crash other readers.
+    keeps_empty: bool = True
 
 
 def encode_shard(task: Task, shard: Shard, advance: Callable[[int], object] | None = None) -> Receipt:
@@ -39,4 +41,4 @@ def encode_shard(task: Task, shard: Shard, advance: Callable[[int], object] | No
         FORMATS[task.options.format].write(paths, batches, task.options)
         return encoder.counts
 
-    return produce(task.work, shard, write)
+    return produce(task.work, shard, write, task.keeps_empty)

@@ -14,10 +14,11 @@ from Bio import SeqIO, bgzf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gputok.corpus.output.numbering import numbered
 from gputok.data import Windows
 from gputok.io import text
 from gputok.io.paths import find_inputs
-from gputok.io.sequences import fastq, read_blocks, read_sequences
+from gputok.io.sequences import fastq, read_blocks, read_sequences, splitting
 from gputok.io.sequences.splitting import split_file
 
 BOM = b"\xef\xbb\xbf"
@@ -202,10 +203,13 @@ def test_random_files_whole_and_in_parts_against_biopython(
     with mock.patch.object(text, "CHUNK_BYTES", chunk), mock.patch.object(fastq, "_BLOCK_BYTES", chunk):
         assert list(read_sequences(path)) == expected
         try:
-            assert records_of(split_file(str(path), part_bytes)) == expected
+            assert records_of(numbered(split_file(str(path), part_bytes), 1)) == expected
         except ValueError:
             # Wrapped qualities can look like a whole record, and a cut there is refused.
             assert kind == "fastq" and content.count("\n") > 4 * len(expected)
+        # Cuts inside records, as where these are too long to find the end of.
+        with mock.patch.object(splitting, "_next_cut", lambda _, offset, size, found: offset):
+            assert kind == "fastq" or records_of(numbered(split_file(str(path), part_bytes), 1)) == expected
 
 
 def records_of(parts):
@@ -216,7 +220,7 @@ def records_of(parts):
 @pytest.mark.parametrize("content", [FASTA, FASTQ, b"; note\n\n" + LINES], ids=["fa", "fq", "lines"])
 def test_parts_hold_the_same_records_with_the_same_names(saved, content):
     path = saved(BOM + content * 20)
-    parts = split_file(str(path), 100)
+    parts = numbered(split_file(str(path), 100), 1)
     assert len(parts) > 5
     assert records_of(parts) == list(read_sequences(path))
     assert len(split_file(str(saved(gzip.compress(content * 20))), 10)) == 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,12 +37,34 @@ def absolute(path: str) -> str:
     return path if path == STANDARD_INPUT else str(Path(path).absolute())
 
 
+class InputWatch:
+    """Notices an input that changes while it is read. Made before the plan, which rests on their sizes."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self._states = {path: _state(path) for path in map(absolute, files) if stored_size(path) is not None}
+
+    def check(self, paths: Iterable[str]) -> None:
+        for path in self._states.keys() & set(map(absolute, paths)):
+            if (now := _state(path)) != (before := self._states[path]):
+                sizes = f" (from {before[0]:,} to {now[0]:,} bytes)" if now[0] != before[0] else ""
+                raise ValueError(
+                    f"{path} changed while it was being encoded{sizes}. "
+                    "Once it is complete, run the command again with --force"
+                )
+
+
+def _state(path: str) -> tuple[int, int]:
+    found = Path(path).stat()
+    return found.st_size, found.st_mtime_ns
+
+
 def plan_shards(
     files: Sequence[str],
     shard_bytes: int,
     suffixes: Sequence[str],
     recipe: object,
     column: str | int | None = None,
+    split: Callable[[str, int], list[Part]] = split_file,
 ) -> list[Shard]:
     """Large plain files are cut, and small files are grouped, into shards of about `shard_bytes` of input."""
     groups: list[list[Part]] = []
@@ -50,7 +72,7 @@ def plan_shards(
     for path in map(absolute, files):
         is_pipe = stored_size(path) is None
         is_whole = is_pipe or column is not None
-        for part in [whole_part(path, column)] if is_whole else split_file(path, shard_bytes):
+        for part in [whole_part(path, column)] if is_whole else split(path, shard_bytes):
             size = shard_bytes + 1 if is_pipe else part_size(part)
             if size > room or not groups:
                 groups.append([])
@@ -71,7 +93,7 @@ def joined_key(shards: Iterable[Shard]) -> str | None:
 def _key(parts: list[Part], recipe: object) -> str | None:
     if any(stored_size(part.path) is None for part in parts):
         return None
-    states = [(vars(part), (stat := Path(part.path).stat()).st_size, stat.st_mtime_ns) for part in parts]
+    states = [(vars(part), *_state(part.path)) for part in parts]
     return _digest([recipe, states])
 
 

@@ -46,11 +46,16 @@ def receipt_path(work: Path, shard: Shard) -> Path:
     return work / (shard.files[0] + RECEIPT_SUFFIX)
 
 
-def produce(work: Path, shard: Shard, write: Callable[[list[Path]], Counts]) -> Receipt:
+def produce(
+    work: Path, shard: Shard, write: Callable[[list[Path]], Counts], keeps_empty: bool = True
+) -> Receipt:
     """Leaves the shard's files in `work`, and then a receipt that vouches for them."""
     with staged(work, [work / name for name in shard.files]) as paths:
         counts = write(paths)
         sizes = {name: path.stat().st_size for name, path in zip(shard.files, paths, strict=True)}
+    if not counts.rows and not keeps_empty:
+        while sizes:
+            (work / sizes.popitem()[0]).unlink(missing_ok=True)
     receipt = Receipt(shard.key, sizes, counts)
     write_json(work, receipt_path(work, shard), receipt.to_json())
     return receipt

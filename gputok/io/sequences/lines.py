@@ -12,7 +12,10 @@ from gputok.io.sequences.block import RecordBlock, as_array, as_table, number_na
 from gputok.io.text import LineReader
 
 
-def parse_lines(text: LineReader, first_number: int = 1) -> Iterator[RecordBlock]:
+def parse_lines(text: LineReader, first_number: int | None = 1, start: int = 0) -> Iterator[RecordBlock]:
+    """Without a `first_number`, records are counted from the byte `start`, and their names say so."""
+    names = number_names if first_number else partial(_names_in_part, start)
+    first_number = first_number or 1
     while chunk := text.read_lines():
         table = bytearray()
         count = trim_lines(chunk, table)
@@ -26,8 +29,16 @@ def parse_lines(text: LineReader, first_number: int = 1) -> Iterator[RecordBlock
             )
         text.line += count
         if len(lines):
-            yield RecordBlock(
-                data, starts.copy(), ends - starts, partial(number_names, first_number, len(lines))
-            )
+            yield RecordBlock(data, starts.copy(), ends - starts, partial(names, first_number, len(lines)))
         first_number += len(lines)
         del chunk, data  # A chromosome must go before the next is read.
+
+
+def _names_in_part(start: int, first: int, count: int) -> list[str]:
+    return [f"{number}-after-byte-{start}" for number in range(first, first + count)]
+
+
+def number_in_part(name: str, start: int) -> int | None:
+    """None unless the record was counted from the byte `start`."""
+    number, _, after = name.partition("-after-byte-")
+    return int(number) if after == str(start) and number.isdecimal() else None

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from gputok.io.fasta_syntax import HEADER
 from gputok.io.formats import Format, describe_foreign, find_content, format_of
@@ -22,14 +23,14 @@ _TITLE = re.compile(rb"(?:#.*\n\s*)+")
 
 @dataclass(frozen=True)
 class Part:
-    """A whole file, or the records between two byte offsets of an uncompressed one."""
+    """A whole file, or the records that start between two byte offsets of an uncompressed one."""
 
     path: str
     start: int = 0
     stop: int | None = None
     # What only the text before `start` can tell.
     format: Format | None = None
-    first_number: int = 1
+    first_number: int | None = 1
 
 
 def read_sequences(path: AnyPath) -> Iterator[tuple[str, bytes]]:
@@ -61,14 +62,17 @@ def read_blocks(
     """Yields whole records, a megabyte or so at a time. `advance` hears of stored bytes as they are read."""
     part = source if isinstance(source, Part) else Part(os.fspath(source))
     with open_decompressed(part.path) as (content, stored):
-        text = LineReader(content, part.path, part.start, part.stop)
+        start, stop = _record_bounds(stored, part)
+        if start == stop:
+            return
+        text = LineReader(content, part.path, start, stop)
         # Only the file's start can tell its format, and there the lines above the first record are passed.
         found = part.format if part.format and part.start else detect_format(text)
         if found == "lines":
-            blocks = parse_lines(text, part.first_number)
+            blocks = parse_lines(text, part.first_number, part.start)
         else:
             blocks = parse_fasta(text) if found == "fasta" else parse_fastq(text)
-        position = part.start
+        position = start
         for block in _warning_of_words(blocks, part, found):
             yield block
             if advance:
@@ -77,6 +81,27 @@ def read_blocks(
                 advance(now - position)
                 position = now
             del block  # A chromosome must go before the next is read.
+
+
+def _record_bounds(file: BinaryIO, part: Part) -> tuple[int, int | None]:
+    if part.stop is None or part.format is None or part.format == "fastq":
+        return part.start, part.stop
+    start = part.start and find_record(file, part.format, part.start, part.stop)
+    if start == part.stop:
+        return start, start
+    stop = find_record(file, part.format, part.stop, max(os.fstat(file.fileno()).st_size, part.stop))
+    return start, stop
+
+
+def find_record(file: BinaryIO, found: Format, start: int, limit: int) -> int:
+    """Where the first FASTA record or line starts from `start` on, or `limit` if none does before that."""
+    mark = b">" if found == "fasta" else b"\n"
+    for offset in range(start, limit, _HEAD_BYTES):
+        # With the byte before. Looking for one byte is many times quicker than looking for two.
+        data = os.pread(file.fileno(), min(_HEAD_BYTES, limit - offset) + 1, offset - 1)
+        if mark in data and (at := data.find(b"\n>" if found == "fasta" else b"\n")) >= 0:
+            return offset + at
+    return limit
 
 
 def _warning_of_words(blocks: Iterator[RecordBlock], part: Part, found: Format) -> Iterator[RecordBlock]:

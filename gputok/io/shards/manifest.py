@@ -23,7 +23,7 @@ class Receipt:
 
     # A hash of all that the shard was made from. None if it came from a pipe, which cannot be read again.
     key: str | None
-    # From each file's name to its size.
+    # From each file's name to its size. A shard without rows may have no files.
     files: dict[str, int]
     counts: Counts
 
@@ -56,14 +56,16 @@ class Manifest:
         return Counts.total(shard.counts for shard in self.shards)
 
     def to_json(self) -> dict[str, Any]:
+        # Shards without files stand apart, by their numbers, so that other readers need not know of them.
+        empty = {str(number): shard.to_json() for number, shard in enumerate(self.shards) if not shard.files}
         return {
             "version": VERSION,
             "tokenizer": asdict(self.tokenizer),
             "options": asdict(self.options),
             "counts": self.counts.to_json(),
             "inputs": self.inputs,
-            "shards": [shard.to_json() for shard in self.shards],
-        }
+            "shards": [shard.to_json() for shard in self.shards if shard.files],
+        } | ({"without_rows": empty} if empty else {})
 
     @classmethod
     def load(cls, path: Path) -> Manifest:
@@ -75,6 +77,9 @@ class Manifest:
                 if options.format not in get_args(FormatName):
                     raise ValueError(f"no format is called {options.format!r}")
                 shards = [Receipt.from_json(shard) for shard in saved["shards"]]
+                empty = dict(saved.get("without_rows", {}))
+                for number in sorted(empty, key=int):
+                    shards.insert(int(number), Receipt.from_json(empty[number]))
                 return cls(tokenizer, options, saved["inputs"], shards)
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path}: this is not a manifest from `gputok encode` ({error!r})") from error
@@ -122,7 +127,7 @@ def open_corpus(where: str | os.PathLike[str]) -> Corpus:
             "running the same command again finishes it"
         )
     manifest = Manifest.load(found)
-    receipts = manifest.shards
+    receipts = [shard for shard in manifest.shards if shard.files]
     if found.name == IN_FOLDER and path not in (found, found.parent):
         receipts = [shard for shard in receipts if path.stem in (Path(name).stem for name in shard.files)]
         if not receipts:
