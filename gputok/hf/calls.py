@@ -11,6 +11,7 @@ from transformers.utils.generic import PaddingStrategy, TensorType
 
 from gputok.encoding.inputs import immutable_texts, is_one_text, text_tuple
 from gputok.loading.documents.building import Json
+from gputok.tokenizer import Tokenizer
 
 _FORWARDED_OPTIONS = (
     "add_special_tokens",
@@ -111,6 +112,20 @@ def gputok_options(defaults: PreTrainedTokenizerBase, options: Json, is_one_row:
 def may_outgrow_width(options: Json) -> bool:
     is_cut = options.get("truncation_strategy") not in (None, TruncationStrategy.DO_NOT_TRUNCATE)
     return options.get("padding_strategy") == PaddingStrategy.MAX_LENGTH and not is_cut
+
+
+def pad_rows_that_fit(tokenizer: Tokenizer, texts: list[Any], pairs: list[Any] | None, own: Json) -> Json:
+    """transformers leaves a row that is longer than the fixed width as it is, where gputok would raise."""
+    padded: Json = own | {"return_tensors": "np", "device": None}
+    unpadded: Json = padded | {"padding": True, "pad_to_multiple_of": None}
+    multiple = own["pad_to_multiple_of"] or 1
+    width = -(-own["max_length"] // multiple) * multiple
+    rows = []
+    for at, text in enumerate(texts):
+        pair = None if pairs is None else [pairs[at]]
+        row = tokenizer([text], pair, **unpadded)
+        rows.append(row if row["input_ids"].shape[1] > width else tokenizer([text], pair, **padded))
+    return {key: [row[key][0] for row in rows] for key in rows[0]}
 
 
 def as_python_lists(data: Json) -> Json:

@@ -26,8 +26,8 @@ _SHARED_OPTIONS = (
     "model_input_names",
     "clean_up_tokenization_spaces",
 )
-# Here the classes in Python give other outputs, or outputs of another shape.
-_OUTPUTS_OF_THEIR_OWN = ("return_overflowing_tokens", "return_length", "return_token_type_ids")
+# With these, the classes in Python give other outputs than `tokenizers`, or have no rule that it can run.
+_TWIN_OPTIONS = ("return_overflowing_tokens", "return_length", "return_token_type_ids", "is_split_into_words")
 
 
 def to_hf(tokenizer: Tokenizer, like_original: bool = False) -> GputokTokenizer:
@@ -37,14 +37,14 @@ def to_hf(tokenizer: Tokenizer, like_original: bool = False) -> GputokTokenizer:
     return (GputokPythonTokenizer if is_python else GputokTokenizer)(tokenizer, like_original)
 
 
-class PythonTwin(PreTrainedTokenizer):  # type: ignore[misc, valid-type]
+class PythonTwin(PreTrainedTokenizer):
     """transformers' base class in Python, with the vocabulary, the tokens and the template of `owner`."""
 
     def __init__(self, owner: GputokPythonTokenizer) -> None:
         self._owner, self._ids, self._size = owner, owner.get_vocab(), owner.vocab_size
         self._tokens = {index: token for token, index in self._ids.items()}
         roles = {role: getattr(owner, role) for role in ROLES}
-        super().__init__(
+        super().__init__(  # type: ignore[no-untyped-call]
             added_tokens_decoder=owner.added_tokens_decoder,
             additional_special_tokens=[
                 each for each in owner.all_special_tokens if each not in roles.values()
@@ -60,7 +60,7 @@ class PythonTwin(PreTrainedTokenizer):  # type: ignore[misc, valid-type]
     def get_vocab(self) -> dict[str, int]:
         return self._ids
 
-    def tokenize(self, text: str, **options: Any) -> list[str]:
+    def tokenize(self, text: str, *arguments: Any, **options: Any) -> list[str]:
         return self._owner.tokenize(text)
 
     def _convert_token_to_id(self, token: str) -> int | None:
@@ -150,7 +150,7 @@ class GputokPythonTokenizer(GputokTokenizer):
 
     def _needs_twin(self, options: Json) -> bool:
         has_type_ids = "token_type_ids" in self.model_input_names
-        return self._like_original and (has_type_ids or any(map(options.get, _OUTPUTS_OF_THEIR_OWN)))
+        return self._like_original and (has_type_ids or any(map(options.get, _TWIN_OPTIONS)))
 
     def _is_plain_call(self, options: Json) -> bool:
         return super()._is_plain_call(options) and not self._needs_twin(options)

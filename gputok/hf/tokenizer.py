@@ -23,6 +23,7 @@ from gputok.hf.calls import (
     longest_row,
     may_outgrow_width,
     option_beyond_gputok,
+    pad_rows_that_fit,
 )
 from gputok.hf.templates import slots
 from gputok.hf.versions import IS_TRANSFORMERS_4
@@ -219,16 +220,8 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         except ValueError:
             if not (self._like_original and may_outgrow_width(options)):
                 raise
-        # transformers leaves a row that is wider than the width as it is. Any other fault raises again here.
-        own |= {"return_tensors": "np", "device": None}
-        rows = []
-        for text, pair in zip(texts, pairs or [None] * len(texts), strict=True):
-            row = ([text], None if pair is None else [pair])
-            unpadded = tokenizer(*row, **own | {"padding": True, "pad_to_multiple_of": None})
-            multiple = own["pad_to_multiple_of"] or 1
-            fits = unpadded["input_ids"].shape[1] <= -(-own["max_length"] // multiple) * multiple
-            rows.append(tokenizer(*row, **own) if fits else unpadded)
-        return {key: [row[key][0] for row in rows] for key in rows[0]}
+        # Any fault other than a row that is too long raises again here.
+        return pad_rows_that_fit(tokenizer, texts, pairs, own)
 
     def _warn_if_too_long(self, length: int, options: Json) -> None:
         self._eventual_warn_about_too_long_sequence(
@@ -331,7 +324,7 @@ def _pieces(model: Json) -> list[str]:
 def _normalizer_state(step: Any) -> Any:
     """A character map has no options to change, and would take a millisecond to write out."""
     if isinstance(step, normalizers.Sequence):
-        return [_normalizer_state(part) for part in step]
+        return [_normalizer_state(part) for part in step]  # type: ignore[attr-defined]
     return type(step) if step is None or isinstance(step, normalizers.Precompiled) else step.__getstate__()
 
 

@@ -88,8 +88,8 @@ def _read(file: Path) -> Json:
         raise FileNotFoundError(f"there is no vocabulary file {file}. For letters, pass list({file.name!r})")
     if file.suffix == ".json":
         return read_json(file)
-    # A line that holds only whitespace is a token for that whitespace.
-    lines = [line.strip() or line for line in read_lines(file)]
+    # A line that is one space is the token for a space.
+    lines = [line if len(line) == 1 else line.strip() for line in read_lines(file)]
     return {token: index for token, index in numbered(lines).items() if token}
 
 

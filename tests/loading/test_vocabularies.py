@@ -61,7 +61,7 @@ def test_a_template_may_give_type_ids_and_then_takes_no_pairs():
 
 
 @pytest.mark.parametrize(
-    "content", [b"?\nA\n\nC", b"?\r\nA\r\n\r\nC\r\n", b"\xef\xbb\xbf?\n A\t\n\nC\n\n\n"], ids=repr
+    "content", [b"?\nA\n\nC", b"?\r\nA\r\n\r\nC\r\n", b"\xef\xbb\xbf?\n A\t\n  \nC\n\n\n"], ids=repr
 )
 def test_a_line_s_number_is_its_id(content, tmp_path):
     (tmp_path / "vocab.txt").write_bytes(content)
