@@ -9,6 +9,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from Bio.Seq import Seq
 from loading.kit import IS_TRANSFORMERS_4, KMER_ENTRIES, bert_folder, esm_folder, letters_tokenizer, write
 
 from gputok import AutoTokenizer, UnknownCharacterError, UnsupportedTokenizerError
@@ -208,3 +209,11 @@ def test_a_class_that_only_transformers_knows(tmp_path):
     ours, theirs = load_both(write(tmp_path, tokenizer=bert_core(), tokenizer_config=config))
     assert (ours(TEXTS), ours.chat_template) == (theirs(TEXTS), "{{ 1 }}")
     assert type(theirs).__name__ == "MPNetTokenizer" + "Fast" * IS_TRANSFORMERS_4
+
+
+def test_a_biopython_sequence_is_one_row():
+    tok = AutoTokenizer.from_pretrained("dna")
+    assert tok(Seq("ACGT")) == tok("ACGT")
+    assert tok.encode(Seq("AC"), Seq("GT")) == tok.encode("AC", "GT")
+    assert tok([Seq("AC"), Seq("G")], padding=True) == tok(["AC", "G"], padding=True)
+    assert tok.tokenize(Seq("AC")) == ["A", "C"]
