@@ -22,6 +22,8 @@ from numpy.typing import NDArray
 
 Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
+UInt8s = NDArray[np.uint8]
+Float64s = NDArray[np.float64]
 
 SYMBOL: Final = (1 << 23) - 1
 SILENT: Final = 1 << 23  # The byte gives no symbol.
@@ -64,11 +66,28 @@ CHARACTERS: Final = 0
 GREEDY: Final = 1
 WORD_PIECE: Final = 2
 BPE: Final = 3
+UNIGRAM: Final = 4
 
 # `frame_tail`
 TAIL_WORD: Final = 0
 TAIL_LETTERS: Final = 1
 TAIL_NONE: Final = 2
+
+# `letter_classes`
+NO_LETTER: Final = 0  # A separator, an edge or a finished id.
+LATER_BYTE: Final = 1  # Under ByteLevel, a byte of a character other than its first.
+FIRST_CLASS: Final = 2
+BYTE_CLASSES: Final = 256  # Under ByteLevel, a byte that is not ASCII has this plus its value.
+
+# A transition of a forward automaton, below its next state.
+CUTS: Final = 1  # A word starts at the letter.
+REMOVES: Final = 2
+STATE_SHIFT: Final = 2
+
+# `PrefixTables.scheme`: before which words it goes.
+PREFIX_NEVER: Final = 1
+PREFIX_FIRST: Final = 2  # One at the very start of a text.
+PREFIX_ALWAYS: Final = 3
 
 # A pair of ranks hashes to two slots, by the high bits of its product with each of these.
 PAIR_MULTIPLIERS: Final = (0x1E3779B97F4A7C15, 0x42B2AE3D27D4EB4F)
@@ -102,8 +121,42 @@ class ScanTables:
 
 
 @dataclass(frozen=True, eq=False)
+class PatternTables:
+    """Splits on regular expressions, each a *pass* over the words that the passes before it left.
+
+    A pass runs two automata over a word, both from state 0 (gputok/compiler/automata.py says why):
+
+        from its end     backward_state[i] = backward[class of letter i, backward_state[i + 1]]
+        from its start   transition = forward[backward_state[i], state]; state = transition >> STATE_SHIFT
+
+    NO_LETTER takes both back to state 0, and is neither cut nor removed.
+    """
+
+    letter_classes: Int32s  # parallel to `traits`
+    point_classes: UInt8s  # under ByteLevel, the class of each code point; else unused
+    # [passes, 4]: where `backward` starts in `transitions`, and its states; then the same for `forward`.
+    passes: Int32s
+    transitions: Int32s
+    drops_letters: bool  # whether a pass can remove a letter that is not whitespace
+
+
+@dataclass(frozen=True, eq=False)
+class PrefixTables:
+    """Metaspace's mark or ByteLevel's space. It replaces `space`, and goes before words that lack it."""
+
+    scheme: int
+    letter: int
+    space: int
+    earlier_passes: int  # The other passes run after it.
+
+
+@dataclass(frozen=True, eq=False)
 class SplitTables:
-    """From symbols to words: the ends of each gap are stripped, frames are cut, and traits cut words."""
+    """From symbols to words.
+
+    The ends of each gap are stripped. Then either frames are cut, or the patterns and the prefix apply. Last,
+    the traits cut what is left.
+    """
 
     # [letter_count + 1]. The last letter is a GAP_EDGE, the one before it a SEPARATOR; the extra slot
     # holds the traits of every finished id.
@@ -114,6 +167,8 @@ class SplitTables:
     frame_size: int  # 0 without frames
     frame_stride: int
     frame_tail: int
+    patterns: PatternTables | None = None
+    prefix: PrefixTables | None = None
 
     @property
     def frame_overlap(self) -> int:
@@ -123,7 +178,7 @@ class SplitTables:
     @property
     def drops_letters(self) -> bool:
         """Whether split can lose a letter for which scan raises no flag."""
-        return self.frame_tail == TAIL_NONE
+        return self.frame_tail == TAIL_NONE or bool(self.patterns and self.patterns.drops_letters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,6 +242,18 @@ class BpeTables(ModelTables):
 
 
 @dataclass(frozen=True, eq=False)
+class UnigramTables(ModelTables):
+    """In a word, the token that has `unk_id` fuses with unknown letters like one of them."""
+
+    kind: ClassVar[int] = UNIGRAM
+    id_trie: Trie
+    # By id, and last for an unknown letter.
+    scores: Float64s
+    token_lengths: Int32s
+    searches: bool  # If not, the longest token at each position is the best.
+
+
+@dataclass(frozen=True, eq=False)
 class Tables:
     scan: ScanTables
     split: SplitTables
@@ -199,3 +266,8 @@ class Tables:
     def scan_gives_ids(self) -> bool:
         """Whether the vocabulary is one of single characters, so that split and model do not run."""
         return self.model.kind == CHARACTERS
+
+    @property
+    def needs_search(self) -> bool:
+        """Whether the model takes Viterbi's search, which only the native back end has."""
+        return isinstance(self.model, UnigramTables) and self.model.searches

@@ -24,7 +24,7 @@ EXTRA_OUTPUTS = {
 
 def offsets_are_comparable(document):
     """The reference shifts offsets after a character that BPE drops; gputok gives the true ones."""
-    return document["model"]["unk_token"] is not None
+    return document["model"].get("unk_token", "") is not None
 
 
 def outputs_asked_for(options):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from gputok.compiler.models import compiler_for
 from gputok.compiler.models.greedy import added_tokens_as_model
 from gputok.compiler.normalized import normalize_ranges
 from gputok.compiler.scan import build_scan
-from gputok.compiler.split import build_split, choose_letters
-from gputok.definition.types import Definition, SplitText
+from gputok.compiler.split import build_split, plan_split, sets_asked_about
+from gputok.definition.types import Definition
 from gputok.kernels import tables as t
 from gputok.kernels.tables import Int32s, Int64s, Tables
 
@@ -43,10 +43,6 @@ class Compiled:
                 continue
             points += map(ord, segment.characters)
             spans += segment.spans
-            if isinstance(self._letters, Letters) and not self.tables.split.frame_size:
-                finished[len(points)] = self._letters.separator
-                points.append(0)
-                spans.append((0, 0))
         symbols = self._letters.symbols(np.array(points, np.int64))
         symbols[list(finished)] = list(finished.values())
         kept = symbols >= 0
@@ -54,30 +50,31 @@ class Compiled:
 
 
 def compile_definition(definition: Definition) -> Compiled:
-    pre_tokenizer = definition.pre_tokenizer
+    if definition.model.fails_on_unknown:
+        # An id that no token has stands in, by which the encoder finds the texts that fail.
+        definition = replace(definition, model=replace(definition.model, unk_id=definition.largest_id + 1))
     normalized = normalized_tokens(definition)
-    literals = [split.literal for split in pre_tokenizer.splits if isinstance(split, SplitText)]
-    sets = [split.characters for split in character_splits(pre_tokenizer)]
-    ranges = normalize_ranges(definition, [*normalized, *literals], sets)
+    ranges = normalize_ranges(definition, normalized, sets_asked_about(definition.pre_tokenizer))
 
     greedy = added_tokens_as_model(definition, normalized, ranges)
     model, normalized = (greedy, {}) if greedy else (compiler_for(definition.model), normalized)
     scanned = scanned_tokens(definition, normalized)
     if not any(token.normalized for token in scanned):
         ranges.send_literals_to_host(normalized, "normalized added tokens")
-    for literal in literals:
-        ranges.send_literals_to_host([literal], f"Split on {literal!a}")
 
-    letters = choose_letters(pre_tokenizer, model, ranges)
-    scan = build_scan(ranges, scanned, pre_tokenizer, letters, model)
-    split = build_split(pre_tokenizer, letters, ranges)
+    plan = plan_split(definition.pre_tokenizer, model, ranges)
+    pre_tokenizer, model, letters = plan
+    scan = build_scan(ranges, scanned, plan, definition.model.fails_on_unknown)
+    split = build_split(plan, ranges)
+    removed = []
     if isinstance(letters, Letters):
         model_tables = model.tables(letters)
     else:
         model_tables = t.ModelTables(-1 if model.unk_id is None else model.unk_id, False, 1, None)
+        removed = [step.characters for step in character_splits(pre_tokenizer) if step.behavior == "Removed"]
     tables = Tables(scan, split, model_tables, letters.count, _possible_flags(scan, split, model_tables))
     host_rules = tuple(dict.fromkeys([*ranges.host_rules, *_rules_in(scan)]))
-    return Compiled(tables, host_rules, TextRules(definition, normalized), letters)
+    return Compiled(tables, host_rules, TextRules(definition, normalized, removed), letters)
 
 
 def _possible_flags(scan: t.ScanTables, split: t.SplitTables, model: t.ModelTables) -> int:

@@ -6,16 +6,21 @@ This is the slow twin of scan. It serves the few texts that the tables flag as b
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby
 from typing import NamedTuple
 
 from gputok.compiler import unicode
+from gputok.compiler.normalized import REORDERED
 from gputok.definition.byte_level import BYTE_CHARACTERS
+from gputok.definition.character_sets import SPACE, WORD
 from gputok.definition.fields import unsupported
-from gputok.definition.patterns import SPACE, WORD
 from gputok.definition.types import (
     AddedToken,
+    CharacterSet,
+    Charsmap,
+    Decompose,
     Definition,
     MapUnicode,
     NormalizerStep,
@@ -23,11 +28,11 @@ from gputok.definition.types import (
     ReplaceRun,
     ReplaceSet,
     ReplaceText,
-    SplitCharacters,
-    SplitText,
+    RequireAscii,
     Strip,
     Substitute,
 )
+from gputok.errors import UnsupportedTokenizerError
 
 Span = tuple[int, int]
 _MOST_GROWTH = 1024
@@ -63,12 +68,75 @@ def normalize(text: Text, steps: tuple[NormalizerStep, ...]) -> Text:
             start = _skip_spaces(text.characters, 0, 1) if step.left else 0
             stop = _skip_spaces(text.characters, len(text.characters), -1) if step.right else len(text.spans)
             text = text.cut(start, stop)
+        elif isinstance(step, RequireAscii):
+            _require_ascii(text.characters, step.normalizer)
+        elif isinstance(step, Decompose | Charsmap):
+            edits = (
+                _decomposed(text.characters)
+                if isinstance(step, Decompose)
+                else _mapped(text.characters, step)
+            )
+            _require_at_most(len(edits), longest)
+            text = _edited(text, edits)
         else:
             forms = _forms(text.characters, step)
-            if sum(map(len, forms)) > longest:
-                raise unsupported(f"a normalizer that makes a text over {_MOST_GROWTH:,} times as long")
+            _require_at_most(sum(map(len, forms)), longest)
             text = Text("".join(forms), [s for form, s in zip(forms, text.spans, strict=True) for _ in form])
     return text
+
+
+def _require_at_most(length: int, longest: int) -> None:
+    if length > longest:
+        raise unsupported(f"a normalizer that makes a text over {_MOST_GROWTH:,} times as long")
+
+
+def _require_ascii(characters: str, normalizer: str) -> None:
+    if other := re.search(r"[^\0-\x7f]", characters):
+        raise UnsupportedTokenizerError(
+            f"gputok runs the normalizer {normalizer} only on ASCII text, and a text holds {other[0]!a} "
+            f"(U+{ord(other[0]):04X}): remove or replace such characters first"
+        )
+
+
+class _Edit(NamedTuple):
+    """A character of the result, as the reference notes it for the offsets."""
+
+    character: str
+    # How many characters of the input it uses up. It takes the first one's span, or with none the last span.
+    uses: int
+
+
+def _edited(text: Text, edits: list[_Edit]) -> Text:
+    spans, at = [], 0
+    for edit in edits:
+        spans.append(text.spans[at if edit.uses else max(at - 1, 0)])
+        at += edit.uses
+    return Text("".join(edit.character for edit in edits), spans)
+
+
+def _decomposed(characters: str) -> list[_Edit]:
+    table = unicode.translation("nfd")
+    edits = [_Edit(part, at == 0) for c in characters for at, part in enumerate(table.get(ord(c), c))]
+    marks = {c for c, _ in set(edits) if unicode.contains(REORDERED, c)}
+    # A combining class never changes, so Python's is right for every mark that the reference knows.
+    return [
+        edit
+        for are_marks, run in groupby(edits, lambda edit: edit.character in marks)
+        for edit in (
+            sorted(run, key=lambda edit: unicodedata.combining(edit.character)) if are_marks else run
+        )
+    ]
+
+
+def _mapped(characters: str, step: Charsmap) -> list[_Edit]:
+    """What vanishes is used up by the character before it. At the start, the reference loses count."""
+    edits: list[_Edit] = []
+    for old in re.findall("(?s)\r\n|." if "\r\n" in step.replacements else "(?s).", characters):
+        new = step.replacements.get(old, old)
+        edits += [_Edit(character, at < len(old)) for at, character in enumerate(new)]
+        if edits and len(new) < len(old):
+            edits[-1] = edits[-1]._replace(uses=edits[-1].uses + len(old) - len(new))
+    return edits
 
 
 def _forms(
@@ -167,51 +235,29 @@ class _Matcher:
             yield text.cut(done, len(characters))
 
 
-def split_words(text: Text, splits: tuple[SplitCharacters | SplitText, ...]) -> list[Text]:
-    words = [text]
-    for split in splits:
-        words = [word.cut(*bounds) for word in words for bounds in _bounds(word.characters, split)]
-    return words
-
-
-def _bounds(characters: str, split: SplitCharacters | SplitText) -> Iterator[Span]:
-    if isinstance(split, SplitText):
-        matches = [found.span() for found in re.finditer(re.escape(split.literal), characters)]
-    else:
-        hits = {c for c in set(characters) if unicode.contains(split.characters, c)}
-        matches = [(index, index + 1) for index, c in enumerate(characters) if c in hits]
-    starts, stops = {start for start, _ in matches}, {stop for _, stop in matches}
-    cuts = {"MergedWithPrevious": stops, "MergedWithNext": starts, "Contiguous": starts ^ stops}.get(
-        split.behavior, starts | stops
-    )
-    ordered = sorted(cuts | {0, len(characters)})
-    for start, stop in pairwise(ordered):
-        if split.behavior != "Removed" or start not in starts:
-            yield start, stop
-
-
 class TextRules:
-    """Added tokens, the normalizer and the splits of one tokenizer."""
+    """The added tokens and the normalizer of one tokenizer."""
 
-    def __init__(self, definition: Definition, normalized: dict[str, AddedToken]) -> None:
-        self._definition = definition
+    def __init__(
+        self, definition: Definition, normalized: dict[str, AddedToken], removed: list[CharacterSet]
+    ) -> None:
+        """`removed` are the characters that splits take away, if no split stage follows to do that."""
+        self._definition, self._removed = definition, CharacterSet(parts=tuple(removed))
         raw = {token.content: token for token in definition.added_tokens if not token.normalized}
         self._raw = _Matcher(raw, definition.post_processor)
         self._normalized = _Matcher(normalized, definition.post_processor)
 
     def segments(self, data: bytes) -> Iterator[Text | Match]:
-        """Added tokens and words. With frames the gaps stay whole, since the split stage cuts those."""
-        pre_tokenizer = self._definition.pre_tokenizer
+        """Added tokens, and the gaps between them."""
         for outer in self._raw.split(read_utf8(data)):
             if isinstance(outer, Match):
                 yield outer
                 continue
             for gap in self._normalized.split(normalize(outer, self._definition.normalizer)):
-                if isinstance(gap, Match) or pre_tokenizer.frames:
-                    yield gap
-                else:
-                    words = split_words(gap, pre_tokenizer.splits)
-                    yield from map(_as_bytes, words) if pre_tokenizer.byte_level else words
+                if isinstance(gap, Text):
+                    gap = normalize(gap, (ReplaceSet(self._removed, ""),)) if self._removed.parts else gap
+                    gap = _as_bytes(gap) if self._definition.pre_tokenizer.byte_level else gap
+                yield gap
 
 
 def _as_bytes(text: Text) -> Text:

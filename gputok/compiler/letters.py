@@ -8,14 +8,16 @@ from collections.abc import Iterable
 import numpy as np
 
 from gputok.compiler import unicode
+from gputok.compiler.automata import CharacterClasses
 from gputok.compiler.unicode import Bools, points_of
 from gputok.definition.byte_level import BYTE_CHARACTERS
-from gputok.definition.patterns import SPACE
+from gputok.definition.character_sets import SPACE
 from gputok.definition.types import PreTokenizer, SplitCharacters
 from gputok.kernels import tables as t
 from gputok.kernels.tables import Int64s
 
 BYTE_NAMES = points_of(BYTE_CHARACTERS)
+_CLASS_SHIFT = 32
 ALONE = t.BREAK_BEFORE | t.BREAK_AFTER
 _SPLIT_TRAITS = {
     "Removed": ALONE | t.SEPARATOR,
@@ -70,12 +72,15 @@ class Letters:
         self,
         tokens: Iterable[str],
         splits: list[SplitCharacters],
+        character_classes: CharacterClasses | None,
+        *,
         every_kind: Int64s,
         undropped: str | None,
         byte_level: bool,
     ) -> None:
         """`every_kind` has a code point of each kind. Unless `undropped` is None, all others are dropped."""
         self._splits, self._undropped, self._byte_level = splits, undropped, byte_level
+        self.character_classes = character_classes
         self.frequencies = Counter("".join(tokens)).most_common()
         self.numbers = {character: number for number, (character, _) in enumerate(self.frequencies)}
         alphabet = points_of("".join(self.numbers))
@@ -84,7 +89,9 @@ class Letters:
         # np.unique would import numpy.ma, which takes longer than the rest of a small load.
         self._other_traits = np.array(sorted(set(others.tolist())), np.int64)
         edges = [ALONE | t.SEPARATOR, ALONE | t.SEPARATOR | t.GAP_EDGE, ALONE | t.GAP_EDGE]
-        self.traits = np.concatenate([own, self._other_traits, edges]).astype(np.int32)
+        kinds = np.concatenate([own, self._other_traits, edges])
+        self.traits = (kinds % (1 << _CLASS_SHIFT)).astype(np.int32)
+        self.classes = (kinds >> _CLASS_SHIFT).astype(np.int32)
         self.count = len(self.traits) - 1
         self.separator = self.count - 2
         differs = (self.traits != self.traits[0]) | (self.traits & (ALONE | t.DROPPED) != 0)
@@ -100,10 +107,20 @@ class Letters:
         return {token.translate(table): value for token, value in values.items()}
 
     def _traits(self, points: Int64s) -> Int64s:
+        """With the class for patterns above them, which tells letters apart as they do."""
         traits = split_traits(points, self._splits) | t.STRIPPABLE * self._spaces(points)
         if self._undropped is not None:
             traits |= t.DROPPED * ((traits & t.SEPARATOR == 0) & ~np.isin(points, points_of(self._undropped)))
-        return traits
+        return traits | self._classes(points) << _CLASS_SHIFT
+
+    def _classes(self, points: Int64s) -> Int64s:
+        if self.character_classes is None:
+            return np.zeros_like(points)
+        if not self._byte_level:
+            return self.character_classes.of_points(points)
+        # A token may hold a character that names no byte, which no text then gives.
+        values = look_up({name: byte for byte, name in enumerate(BYTE_CHARACTERS)}, points, 0)
+        return np.where(values < 128, self.character_classes.of_points(values), t.BYTE_CLASSES + values)
 
     def _spaces(self, points: Int64s) -> Bools:
         if not self._byte_level:

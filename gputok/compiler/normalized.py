@@ -8,16 +8,19 @@ import numpy as np
 
 from gputok.compiler import unicode
 from gputok.compiler.unicode import Bools, Mapping, points_of
+from gputok.definition.character_sets import SPACE, WORD
 from gputok.definition.fields import unsupported
-from gputok.definition.patterns import SPACE, WORD
 from gputok.definition.types import (
     CharacterSet,
+    Charsmap,
+    Decompose,
     Definition,
     MapUnicode,
     NormalizerStep,
     ReplaceRun,
     ReplaceSet,
     ReplaceText,
+    RequireAscii,
     Strip,
     Substitute,
 )
@@ -26,6 +29,7 @@ from gputok.kernels.tables import Int64s
 # Where the encoded size changes, and around the stand-in for invalid bytes.
 _UTF8_EDGES = (0x800, unicode.INVALID_BYTE, 0xE000, 0x10000)
 _MOST_POINTS = 2**22
+REORDERED = CharacterSet(named="reordered")
 
 
 class NormalizedRanges:
@@ -85,6 +89,18 @@ class NormalizedRanges:
                 self._map(unicode.mapping_of(forms))
             case ReplaceText(literal):
                 self.send_literals_to_host([literal], f"Replace of {literal!a}")
+            case Decompose():
+                self._map(_mapping(step))
+                self.send_to_host(
+                    self.count(unicode.members(REORDERED, self.points)) > 0, "NFD of combining marks"
+                )
+            case RequireAscii(name):
+                self.send_to_host(self.count(self.points >= 128) > 0, f"{name}, which takes only ASCII")
+            case Charsmap(replacements):
+                # The reference gives offsets of its own to what changes the length.
+                uneven = [key[0] for key, new in replacements.items() if len(key) != 1 or len(new) != 1]
+                self.send_literals_to_host(uneven, "Precompiled's control characters")
+                self._map(_mapping(step))
             case ReplaceRun():
                 self._replace_run(step)
             case Strip(left, right):
@@ -157,7 +173,7 @@ def normalize_ranges(
 def _require_no_reordering(definition: Definition, mentioned: CharacterSet) -> None:
     """BertNormalizer sorts a few spacing marks that it then keeps, so tokens must not tell them apart."""
     points = points_of(mentioned.listed)
-    reordered = unicode.members(CharacterSet(named="reordered"), points)
+    reordered = unicode.members(REORDERED, points)
     kept = ~unicode.members(CharacterSet(named="nonspacing_mark"), points)
     if definition.pre_tokenizer.byte_level or (reordered & kept).any():
         raise unsupported("BertNormalizer's strip_accents with tokens that can hold spacing combining marks")
@@ -168,10 +184,10 @@ def witness(literal: str) -> str:
     return min(literal, key=lambda character: (character.isalnum(), character.isspace()))
 
 
-def _mapping(step: MapUnicode | Substitute) -> Mapping:
-    if isinstance(step, MapUnicode):
-        return unicode.named_mapping(step.table)
-    return unicode.mapping_of(step.replacements)
+def _mapping(step: MapUnicode | Decompose | Substitute | Charsmap) -> Mapping:
+    if isinstance(step, MapUnicode | Decompose):
+        return unicode.named_mapping(step.table if isinstance(step, MapUnicode) else "nfd")
+    return unicode.mapping_of({key: new for key, new in step.replacements.items() if len(key) == 1})
 
 
 def _range_starts(steps: tuple[NormalizerStep, ...], sets: Iterable[CharacterSet]) -> Int64s:
@@ -185,6 +201,9 @@ def _range_starts(steps: tuple[NormalizerStep, ...], sets: Iterable[CharacterSet
             case MapUnicode() | Substitute():
                 keys = _mapping(step).keys
                 cuts += [keys, keys + 1]
+            case Decompose():
+                keys = _mapping(step).keys
+                cuts += [keys, keys + 1, unicode.edges(REORDERED)]
             case ReplaceSet(characters, content):
                 cuts += [unicode.edges(characters), unicode.edges(CharacterSet(content))]
             case ReplaceRun(literal) | ReplaceText(literal):

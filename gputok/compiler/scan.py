@@ -11,9 +11,10 @@ from gputok.compiler.added import build_added
 from gputok.compiler.letters import BYTE_NAMES, Characters, Letters, character_splits, split_traits
 from gputok.compiler.models.base import ModelCompiler
 from gputok.compiler.normalized import NormalizedRanges
+from gputok.compiler.split import SplitPlan
 from gputok.compiler.unicode import Bools, points_of
-from gputok.definition.patterns import SPACE, WORD
-from gputok.definition.types import AddedToken, PreTokenizer
+from gputok.definition.character_sets import SPACE, WORD
+from gputok.definition.types import AddedToken
 from gputok.kernels import tables as t
 from gputok.kernels.tables import Int32s, Int64s
 
@@ -28,26 +29,27 @@ class _Entries(NamedTuple):
 
 
 def build_scan(
-    ranges: NormalizedRanges,
-    added_tokens: list[AddedToken],
-    pre_tokenizer: PreTokenizer,
-    letters: Letters | Characters,
-    model: ModelCompiler,
+    ranges: NormalizedRanges, added_tokens: list[AddedToken], plan: SplitPlan, fails_on_unknown: bool
 ) -> t.ScanTables:
     """Adds to the host rules of `ranges` where an entry cannot hold what a character becomes."""
+    pre_tokenizer, model, letters = plan
     removed = split_traits(ranges.points, character_splits(pre_tokenizer)) & t.SEPARATOR != 0
     needs_kinds = any(token.single_word or token.lstrip or token.rstrip for token in added_tokens)
-    entries = _EntryBuilder(letters, model).build(ranges, removed, pre_tokenizer.byte_level, needs_kinds)
+    builder = _EntryBuilder(letters, model, fails_on_unknown)
+    entries = builder.build(ranges, removed, pre_tokenizer.byte_level, needs_kinds)
     added = build_added(added_tokens, letters.count)
     byte_roles = np.zeros(256, np.int32)
     byte_roles[added.first_bytes] = t.STARTS_ADDED
     byte_roles[ranges.run_bytes] = t.IN_RUN
     byte_entries = entries.of_bytes | t.CONTEXT * ((byte_roles != 0) | (np.arange(256) >= 128))
-    has_frames = pre_tokenizer.frames is not None
+    # Frames, patterns and a prefix look further than a letter's neighbour.
+    looks_far = pre_tokenizer.frames is not None or len(character_splits(pre_tokenizer)) < len(
+        pre_tokenizer.splits
+    )
     return t.ScanTables(
         byte_entries=byte_entries.astype(np.int32),
         byte_roles=byte_roles,
-        direct_ids=_direct_ids(byte_entries, model, letters, has_frames),
+        direct_ids=_direct_ids(byte_entries, model, letters, looks_far, fails_on_unknown),
         range_starts=entries.range_starts.astype(np.int32),
         range_entries=entries.of_ranges.astype(np.int32),
         range_kinds=entries.range_kinds.astype(np.int32),
@@ -55,7 +57,7 @@ def build_scan(
         added_entries=added.entries,
         added_rules=added.rules,
         longest_added=added.longest,
-        stripping_flag=_stripping_flag(added_tokens, entries, letters, ranges, has_frames),
+        stripping_flag=_stripping_flag(added_tokens, entries, letters, ranges, looks_far),
         shortest_run=ranges.shortest_run,
         run_entry=entries.of_run,
         expands=entries.expands,
@@ -74,13 +76,17 @@ def _utf8_names(owners: Int64s, points: Int64s) -> tuple[Int64s, Int64s]:
 
 
 class _EntryBuilder:
-    def __init__(self, letters: Letters | Characters, model: ModelCompiler) -> None:
+    def __init__(self, letters: Letters | Characters, model: ModelCompiler, fails_on_unknown: bool) -> None:
         self._letters = letters
         self._known = points_of(
             model.known_characters() if isinstance(letters, Letters) else "".join(model.singles)
         )
         self._stranger_flag = t.LOST if model.unk_id is None else t.UNKNOWN
         self._closes_gaps = model.closes_gaps
+        # Unknown whitespace is no loss. But if it fails a text, and no model will say so, scan has to.
+        self._flags_of_spaces = t.SEQUENTIAL | t.UNKNOWN * (
+            fails_on_unknown and isinstance(letters, Characters)
+        )
 
     def build(
         self, ranges: NormalizedRanges, removed: Bools, byte_level: bool, needs_kinds: bool
@@ -98,7 +104,7 @@ class _EntryBuilder:
         is_space = np.append(unicode.members(SPACE, ranges.starts), False) | (spaces > 0) & (
             spaces == ranges.count()
         )
-        flags[is_space] &= t.SEQUENTIAL
+        flags[is_space] &= self._flags_of_spaces
 
         sizes = np.append(_utf8_sizes(ranges.starts), 1)
         invalid = int(np.searchsorted(ranges.starts, unicode.INVALID_BYTE))
@@ -163,7 +169,7 @@ def _stripping_flag(
     entries: _Entries,
     letters: Letters | Characters,
     ranges: NormalizedRanges,
-    has_frames: bool,
+    looks_far: bool,
 ) -> int:
     """Whitespace beside a token that strips it changes only offsets, unless whitespace can give ids."""
     if not any(token.lstrip or token.rstrip for token in tokens):
@@ -172,7 +178,7 @@ def _stripping_flag(
     symbols = spaces[spaces & t.SILENT == 0] & t.SYMBOL
     only_separate = (letters.traits[np.minimum(symbols, letters.count)] & t.SEPARATOR != 0).all()
     harmless = (
-        (not len(symbols) or (only_separate and not has_frames))
+        (not len(symbols) or (only_separate and not looks_far))
         and not unicode.members(SPACE, ranges.run_bytes).any()
         and not any(unicode.contains(SPACE, token.content[0]) for token in tokens)
     )
@@ -183,7 +189,8 @@ def _direct_ids(
     byte_entries: Int64s,
     model: ModelCompiler,
     letters: Letters | Characters,
-    has_frames: bool,
+    looks_far: bool,
+    fails_on_unknown: bool,
 ) -> Int32s:
     """The id of each byte that gives one of its own among any other such bytes, else -1."""
     simple = byte_entries & (t.CONTEXT | t.SILENT | t.HOST_RULE | t.SEQUENTIAL) == 0
@@ -191,10 +198,11 @@ def _direct_ids(
     if isinstance(letters, Characters):
         return symbols.astype(np.int32)
     ids = np.full(letters.count + 1, -1, np.int32)
-    if not has_frames:
+    if not looks_far:
         usable = letters.traits & (t.SEPARATOR | t.STRIPPABLE | t.DROPPED) == 0
         candidates = {letter for letter, number in letters.numbers.items() if usable[number]}
         singles = model.singles
+        unknown = -1 if model.unk_id is None or fails_on_unknown else model.unk_id
         for letter in model.lone_characters(candidates):
-            ids[letters.numbers[letter]] = singles.get(letter, -1 if model.unk_id is None else model.unk_id)
+            ids[letters.numbers[letter]] = singles.get(letter, unknown)
     return ids[symbols]

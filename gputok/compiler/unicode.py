@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gputok.definition.types import CharacterSet, UnicodeSet
+from gputok.definition.types import CharacterSet
 from gputok.kernels.tables import Int64s
 
 Bools = NDArray[np.bool_]
@@ -33,14 +33,14 @@ def points_of(text: str) -> Int64s:
 
 
 @cache
-def _data() -> dict[str, Any]:
-    data: dict[str, Any] = json.loads(files(__package__).joinpath("unicode.json").read_bytes())
+def _data(file: str = "unicode.json") -> dict[str, Any]:
+    data: dict[str, Any] = json.loads(files(__package__).joinpath(file).read_bytes())
     return data
 
 
-def set_edges(name: UnicodeSet) -> list[int]:
+def set_edges(name: str) -> list[int]:
     """The code points at which membership flips, starting from outside."""
-    edges: list[int] = _data()["sets"][name]
+    edges: list[int] = _data()["sets"].get(name) or _data("properties.json")[name]
     return edges
 
 
@@ -48,21 +48,30 @@ def edges(characters: CharacterSet) -> Int64s:
     """Code points between which membership is constant."""
     listed = points_of(characters.listed)
     named = np.array(set_edges(characters.named) if characters.named else [], np.int64)
-    return np.concatenate([listed, listed + 1, named])
+    span = np.array([characters.span[0], characters.span[1] + 1] if characters.span else [], np.int64)
+    return np.concatenate([listed, listed + 1, named, span, *map(edges, characters.parts)])
 
 
 def members(characters: CharacterSet, points: Int64s) -> Bools:
     inside = np.isin(points, points_of(characters.listed))
     if characters.named:
         inside |= np.searchsorted(set_edges(characters.named), points, "right") % 2 == 1
+    if characters.span:
+        inside |= (characters.span[0] <= points) & (points <= characters.span[1])
+    for part in characters.parts:
+        inside |= members(part, points)
     return ~inside if characters.negated else inside
 
 
 def contains(characters: CharacterSet, character: str) -> bool:
-    named = (
-        characters.named is not None and bisect_right(set_edges(characters.named), ord(character)) % 2 == 1
+    named, span, point = characters.named, characters.span, ord(character)
+    inside = (
+        character in characters.listed
+        or (named is not None and bisect_right(set_edges(named), point) % 2 == 1)
+        or (span is not None and span[0] <= point <= span[1])
+        or any(contains(part, character) for part in characters.parts)
     )
-    return (named or character in characters.listed) != characters.negated
+    return inside != characters.negated
 
 
 def mapping_of(replacements: dict[str, str]) -> Mapping:

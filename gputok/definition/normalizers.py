@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from gputok.definition.character_sets import SPACE
+from gputok.definition.charsmap import ascii_replacements
 from gputok.definition.fields import Node, checked, field, unsupported
-from gputok.definition.patterns import SPACE, Run, parse_pattern, regex_of
+from gputok.definition.patterns import literal_of, parse_pattern, pattern_text
 from gputok.definition.schema import steps_of
 from gputok.definition.types import (
     CharacterSet,
+    Charsmap,
+    Decompose,
     MapUnicode,
     NormalizerStep,
+    Repeat,
     ReplaceRun,
     ReplaceSet,
     ReplaceText,
+    RequireAscii,
     Strip,
     Substitute,
 )
@@ -20,7 +28,12 @@ NFD = MapUnicode("nfd")
 _LOWERCASE = MapUnicode("lowercase")
 STRIP_ACCENTS = ReplaceSet(CharacterSet(named="mark"), "")
 _STRIP_BERT_ACCENTS = ReplaceSet(CharacterSet(named="nonspacing_mark"), "")
+_NMT = Substitute(
+    dict.fromkeys(map(chr, [*range(0x01, 0x09), 0x0B, *range(0x0E, 0x20), 0x7F, 0x8F, 0x9F]), "")
+    | dict.fromkeys("\t\n\f\r\u1680\u200b\u200c\u200d\u200e\u200f\u2028\u2029\u2581\ufeff\ufffd", " ")
+)
 _MOST_STEPS = 1000
+_LONGEST_RUN = 1000
 _LONGEST_REPLACEMENT = 256
 
 
@@ -34,8 +47,7 @@ def parse_normalizer(component: object) -> tuple[NormalizerStep, ...]:
                 steps[-1] = _chained(steps[-1], step)
             else:
                 steps.append(step)
-    _require_marks_removed(steps)
-    return tuple(steps)
+    return tuple(_with_marks_sorted(steps))
 
 
 def _steps(node: Node) -> list[NormalizerStep]:
@@ -44,6 +56,16 @@ def _steps(node: Node) -> list[NormalizerStep]:
             return [_LOWERCASE]
         case "NFD":
             return [NFD]
+        case "NFC" | "NFKC" | "NFKD":
+            return [RequireAscii(node["type"])]
+        case "Nmt":
+            return [_NMT]
+        case "Precompiled":
+            replacements = ascii_replacements(node["precompiled_charsmap"])
+            return [
+                RequireAscii("Precompiled"),
+                Charsmap({key: _short(new) for key, new in replacements.items()}),
+            ]
         case "StripAccents":
             return [STRIP_ACCENTS]
         case "Strip":
@@ -63,17 +85,19 @@ def _steps(node: Node) -> list[NormalizerStep]:
 def _replace(node: Node) -> NormalizerStep:
     pattern, content = parse_pattern(node), _short(field(node, "content", str))
     match pattern:
-        case Run(characters, 1) if not content:
+        case Repeat(CharacterSet() as characters, 1, None, False) if not content:
             return ReplaceSet(characters, "")
-        case Run(CharacterSet(listed, None, False), shortest) if len(listed) == 1:
-            return ReplaceRun(listed, shortest, content)
-        case CharacterSet(listed, None, False):
+        case Repeat(CharacterSet() as one, shortest, None, False) if literal_of(one) and shortest:
+            if shortest > _LONGEST_RUN:
+                raise unsupported(f"Replace of a run of more than {_LONGEST_RUN:,} characters")
+            return ReplaceRun(one.listed, shortest, content)
+        case CharacterSet(listed) if pattern.is_listed:
             return Substitute(dict.fromkeys(listed, content))
         case CharacterSet():
             return ReplaceSet(pattern, content)
-        case str() if pattern:
-            return ReplaceText(pattern, content)
-    raise unsupported(f"Replace on the pattern {regex_of(node) or ''!a:.120}")
+    if literal := literal_of(pattern):
+        return ReplaceText(literal, content)
+    raise unsupported(f"Replace on the pattern {pattern_text(node)}")
 
 
 def _bert(node: Node) -> list[NormalizerStep]:
@@ -100,9 +124,9 @@ def _chained(first: Substitute, second: Substitute) -> Substitute:
     return Substitute(second.replacements | passed_on)
 
 
-def _require_marks_removed(steps: list[NormalizerStep]) -> None:
-    """NFD also sorts marks, which depends on the neighbours unless the marks are then removed."""
-    others = [step for step in steps if step != _LOWERCASE]
-    for step, following in zip(others, [*others[1:], None], strict=False):
-        if step == NFD and following not in (NFD, STRIP_ACCENTS, _STRIP_BERT_ACCENTS):
-            raise unsupported("the normalizer NFD without StripAccents after it")
+def _with_marks_sorted(steps: list[NormalizerStep]) -> Iterator[NormalizerStep]:
+    """NFD also sorts marks, which depends on the neighbours. That does not show if they are then removed."""
+    for at, step in enumerate(steps):
+        following = next((later for later in steps[at + 1 :] if later != _LOWERCASE), None)
+        shows = step == NFD and following not in (NFD, STRIP_ACCENTS, _STRIP_BERT_ACCENTS)
+        yield Decompose() if shows else step

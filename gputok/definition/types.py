@@ -2,22 +2,58 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
-
-UnicodeSet = Literal[
-    "space", "word", "mark", "nonspacing_mark", "reordered", "punctuation", "control", "chinese"
-]
 
 
 @dataclass(frozen=True)
 class CharacterSet:
-    """The listed characters and a named Unicode set, or, if `negated`, all the others."""
+    """All the characters of its fields together, or, if `negated`, all the others."""
 
     listed: str = ""
-    named: UnicodeSet | None = None
+    named: str | None = None  # a set of compiler/unicode.json or properties.json
     negated: bool = False
+    span: tuple[int, int] | None = None  # the first and the last of a range of code points
+    parts: tuple[CharacterSet, ...] = ()
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether `listed` is the whole set."""
+        return not (self.named or self.negated or self.span or self.parts)
+
+
+@dataclass(frozen=True)
+class Concatenation:
+    parts: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Alternation:
+    """The first option with which the whole expression matches is taken."""
+
+    options: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    body: Expression
+    least: int
+    most: int | None
+    lazy: bool = False
+
+
+@dataclass(frozen=True)
+class Look:
+    """Matches no characters, where `body` follows. If it looks `behind`, its body is a `CharacterSet`."""
+
+    body: Expression
+    behind: bool = False
+    negated: bool = False
+
+
+# A regular expression.
+Expression = CharacterSet | Concatenation | Alternation | Repeat | Look
 
 
 @dataclass(frozen=True)
@@ -64,7 +100,36 @@ class Strip:
     right: bool
 
 
-NormalizerStep = MapUnicode | Substitute | ReplaceSet | ReplaceRun | ReplaceText | Strip
+@dataclass(frozen=True)
+class Decompose:
+    """The whole of NFD, which also sorts each run of combining marks."""
+
+
+@dataclass(frozen=True)
+class RequireAscii:
+    """Stands for a normalizer that gputok knows only on ASCII. Any other text is an error."""
+
+    normalizer: str
+
+
+@dataclass(frozen=True)
+class Charsmap:
+    """SentencePiece's replacements. A key is one character, or CR LF."""
+
+    replacements: dict[str, str]
+
+
+NormalizerStep = (
+    MapUnicode
+    | Substitute
+    | ReplaceSet
+    | ReplaceRun
+    | ReplaceText
+    | Strip
+    | Decompose
+    | RequireAscii
+    | Charsmap
+)
 SplitBehavior = Literal["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
 
 
@@ -75,11 +140,25 @@ class SplitCharacters:
 
 
 @dataclass(frozen=True)
-class SplitText:
-    """A split on a literal of several characters."""
-
-    literal: str
+class SplitPattern:
+    expression: Expression
     behavior: SplitBehavior
+    invert: bool = False
+    name: str = field(default="a split", compare=False)  # for messages
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """Each space becomes `character`, which is then put before the words that do not start with it.
+
+    The scheme "first" puts it only before a word at the very start of the text.
+    """
+
+    character: str
+    scheme: Literal["always", "first", "never"]
+
+
+SplitStep = SplitCharacters | SplitPattern | Prefix
 
 
 @dataclass(frozen=True)
@@ -88,7 +167,7 @@ class Frames:
 
     size: int
     stride: int
-    tail: Literal["word", "letters", "none"]
+    tail: Literal["word", "letters", "none", "error"]
 
 
 @dataclass(frozen=True)
@@ -96,16 +175,19 @@ class PreTokenizer:
     """Frames are cut first, then each split applies in turn, then characters may become their bytes."""
 
     frames: Frames | None = None
-    splits: tuple[SplitCharacters | SplitText, ...] = ()
+    splits: tuple[SplitStep, ...] = ()
     byte_level: bool = False
-    byte_level_regex: bool = False
-    prefix_space: bool = False
+
+    @property
+    def prefix_space(self) -> bool:
+        """Whether a text can get a character that it did not have."""
+        return any(isinstance(split, Prefix) and split.scheme != "never" for split in self.splits)
 
 
 @dataclass(frozen=True)
 class Model:
     # Greedy takes the longest entry at each position, as EsmTokenizer does.
-    kind: Literal["BPE", "WordPiece", "WordLevel", "Greedy"]
+    kind: Literal["BPE", "WordPiece", "WordLevel", "Greedy", "Unigram"]
     vocab: dict[str, int]
     unk_id: int | None
     merges: tuple[tuple[str, str], ...] = ()
@@ -114,6 +196,9 @@ class Model:
     ignore_merges: bool = False
     continuation_prefix: str = ""
     longest_word: int = 0
+    scores: tuple[float, ...] = ()  # Unigram's, by id
+    # Without `unk_id`, what the vocabulary lacks is dropped, unless this makes it an error.
+    fails_on_unknown: bool = False
 
 
 @dataclass(frozen=True)

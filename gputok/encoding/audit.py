@@ -10,7 +10,7 @@ import numpy as np
 
 from gputok.compiler import unicode
 from gputok.compiler.unicode import Bools
-from gputok.definition.patterns import SPACE
+from gputok.definition.character_sets import SPACE
 from gputok.definition.types import Definition
 from gputok.encoding.fixes import Fixes
 from gputok.kernels import tables as t

@@ -44,6 +44,8 @@ class Backends:
         self._made: dict[torch.device, Backend] = {}
 
     def name_on(self, device: torch.device) -> str:
+        if self._tables.needs_search:
+            return "native"
         if self._choice != "auto":
             return self._choice
         return "triton" if device.type == "cuda" and not triton_problem() else "native"
@@ -65,6 +67,7 @@ class Backends:
         if (
             self._choice == "auto"
             and device.type == "cuda"
+            and not self._tables.needs_search
             and (problem := triton_problem()) not in _WARNED_OF
         ):
             _WARNED_OF.add(problem)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gputok.compiler.compile import compile_definition
 from gputok.definition.parse import parse_definition
-from gputok.definition.types import ReplaceRun, ReplaceText, SplitText
+from gputok.definition.types import ReplaceRun, ReplaceText, SplitPattern
 from gputok.encoding.audit import FAULTS, Audit
 from gputok.encoding.decoding import Detokenizer
 from gputok.encoding.encoder import Encoder
@@ -27,6 +27,7 @@ _MODEL_NAMES = {
     t.GREEDY: "longest match",
     t.WORD_PIECE: "words",
     t.BPE: "BPE merges",
+    t.UNIGRAM: "Unigram",
 }
 _RULES_FOR_IDS = ("added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor")
 
@@ -73,12 +74,14 @@ class CompiledTokenizer:
     def loses_without_context(self) -> bool:
         """Whether a character is kept, unknown or dropped wherever it stands, added tokens aside."""
         definition, model = self.definition, self.definition.model
-        steps = (*definition.normalizer, *definition.pre_tokenizer.splits)
+        splits = definition.pre_tokenizer.splits
+        removes = any(isinstance(split, SplitPattern) and split.behavior == "Removed" for split in splits)
         is_plain_bpe = model.kind == "BPE" and not model.ignore_merges and not model.continuation_prefix
         return (
             (self.is_per_character or is_plain_bpe)
             and definition.pre_tokenizer.frames is None
-            and not any(isinstance(step, ReplaceRun | ReplaceText | SplitText) for step in steps)
+            and not removes
+            and not any(isinstance(step, ReplaceRun | ReplaceText) for step in definition.normalizer)
         )
 
     @property

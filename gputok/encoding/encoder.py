@@ -49,7 +49,7 @@ class Encoder:
         self.backends = Backends(backend, definition, compiled.tables, self.host)
         self._is_native_on_cpu = self.backends.name_on(CPU) == "native"
         self.auditor = Auditor(definition, compiled.tables, self.host)
-        self._guard = Guard(self.auditor, compiled.tables, source.strict)
+        self._guard = Guard(self.auditor, definition, compiled, self.host, source.strict)
         self._offsets: OffsetFinder | None = None
         self._requests: dict[object, Request] = {}
         self.number = next(_NUMBERS)

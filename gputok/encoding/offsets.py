@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gputok.compiler.unicode import contains
 from gputok.definition.byte_level import BYTE_CHARACTERS
-from gputok.definition.patterns import SPACE
+from gputok.definition.character_sets import SPACE
 from gputok.definition.types import Definition
 from gputok.encoding.planning import row_lengths
 from gputok.kernels import contract as c
@@ -29,6 +29,8 @@ class OffsetFinder:
     def __init__(self, definition: Definition) -> None:
         self._keeps_prefix_space = definition.post_processor.keeps_prefix_space
         self._spaces = np.zeros((0, 2), np.int64)
+        # The reference trims Unigram's unknown token by the text that it stands for, which is gone by now.
+        self._untrimmable_id = definition.model.unk_id if definition.model.kind == "Unigram" else None
         self._spaces_on: dict[torch.device, Tensor] = {}
         if definition.post_processor.trim_offsets:
             template_ids = (id for id, _ in definition.post_processor.single.fixed)
@@ -42,6 +44,11 @@ class OffsetFinder:
         wide = {
             number: text for number, text in enumerate(texts) if isinstance(text, str) and not text.isascii()
         }
+        if len(self._spaces) and self._untrimmable_id is not None and (ids == self._untrimmable_id).any():
+            raise ValueError(
+                "gputok cannot trim the offsets of Unigram's unknown token, as this tokenizer's trim_offsets "
+                "asks: leave out return_offsets_mapping"
+            )
         if not wide and not self._spaces.any():
             return offsets
         fixed = layout.before + layout.between + layout.after

@@ -19,6 +19,13 @@ typedef struct {
 void encode_greedy(Joiner *joiner, size_t begin, size_t end);
 void encode_word_piece(Joiner *joiner, size_t begin, size_t end);
 void encode_bpe(Joiner *joiner, size_t begin, size_t end);
+void encode_unigram(Joiner *joiner, size_t begin, size_t end);
+
+/* patterns.c sets this in a symbol, which makes it larger than any letter, and split.c takes it out again. */
+#define WORD_START (1 << 24)
+/* Runs the passes and the prefix, and may move `symbols` to the upper half of the room for their ids. The lower
+ * half is scratch. Returns LOST if a letter other than whitespace was removed. */
+int32_t apply_patterns(const Tables *tables, Stream *symbols, const Stream *room);
 
 /* False if memory ran out; `free_bpe` is due either way. */
 bool prepare_bpe(Tables *tables);
@@ -111,6 +118,7 @@ INLINE void encode_word(Joiner *joiner, size_t begin, size_t end) {
     case GREEDY: encode_greedy(joiner, begin, end); break;
     case WORD_PIECE: encode_word_piece(joiner, begin, end); break;
     case BPE: encode_bpe(joiner, begin, end); break;
+    case UNIGRAM: encode_unigram(joiner, begin, end); break;
     }
 }
 

@@ -1,5 +1,5 @@
-/* The split stage: gaps are cut into frames, and frames into words. Each word goes to the model at once, while its
- * letters are in the cache. */
+/* The split stage: gaps are cut into frames or by patterns, and those into words.
+ * Each word goes to the model at once, while its letters are in the cache. */
 #include "model.h"
 
 void strip_gaps(const Tables *tables, Stream *symbols) {
@@ -31,12 +31,13 @@ static size_t skip_below(const int32_t *symbols, size_t at, size_t end, int32_t 
 
 static void split_words(Joiner *joiner, size_t at, size_t end) {
     const Tables *tables = joiner->tables;
-    const int32_t *symbols = joiner->letters;
+    int32_t *symbols = joiner->letters;
     /* A greedy match that the jump table settles does not depend on where its word ends. */
     const Trie *trie = &tables->greedy.id_trie;
     bool leads_with_kmers = trie->nodes && !tables->model.whole_words.nodes && tables->split.plain_letters >> trie->jump_bits;
     while ((at = leads_with_kmers ? emit_kmers(joiner, trie, at, end, (size_t)trie->jump_depth) : at) < end) {
         size_t begin = at++;
+        if (symbols[begin] & WORD_START) symbols[begin] &= SYMBOL;
         if (symbols[begin] >= tables->letter_count) {
             emit(joiner, symbols[begin] - tables->letter_count, begin, at);
             continue;
@@ -72,8 +73,10 @@ static void split_frames(Joiner *joiner, size_t begin, size_t end) {
 }
 
 int32_t join(const Tables *tables, Stream *symbols, Stream *ids) {
-    Joiner joiner = {tables, symbols->values, symbols->spans, {ids->values, ids->spans, 0}, 0};
-    if (!tables->split.frame_size) split_words(&joiner, 0, symbols->count);
+    Stream letters = *symbols;
+    int32_t raised = apply_patterns(tables, &letters, ids);
+    Joiner joiner = {tables, letters.values, letters.spans, {ids->values, ids->spans, 0}, raised};
+    if (!tables->split.frame_size) split_words(&joiner, 0, letters.count);
     else for (size_t at = 0; at < symbols->count; at++) {
         size_t begin = at;
         at = skip_below(symbols->values, at, symbols->count, tables->letter_count);

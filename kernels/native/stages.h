@@ -74,7 +74,7 @@ int32_t scan(const Tables *tables, const Isa *isa, const Text *text, int32_t wat
 
 /* split.c. Whitespace at the ends of each gap becomes separators, if the tokenizer strips it. */
 void strip_gaps(const Tables *tables, Stream *symbols);
-/* Runs split and the model, and may change `symbols`. `ids` has room for frame_overlap ids a symbol. Returns
+/* Runs split and the model, and may change `symbols`. `ids` has room for ids_per_symbol times as many. Returns
  * UNKNOWN if some letters became the unknown token, and LOST if some are in no word. */
 int32_t join(const Tables *tables, Stream *symbols, Stream *ids);
 

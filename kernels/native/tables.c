@@ -43,6 +43,7 @@ static bool read_model(PyObject *source, PyObject *views, Tables *tables) {
     case GREEDY: return read_GreedyTables(source, "model", views, &tables->greedy);
     case WORD_PIECE: return read_WordPieceTables(source, "model", views, &tables->word_piece);
     case BPE: return read_BpeTables(source, "model", views, &tables->bpe);
+    case UNIGRAM: return read_UnigramTables(source, "model", views, &tables->unigram);
     default: return true;
     }
 }

@@ -13,7 +13,10 @@
     X(CONTEXT, 1 << 30) X(BYTEWISE, -1) X(STARTS_ADDED, 1) X(IN_RUN, 2) X(WORD_CHARACTER, 1)       \
     X(SPACE_CHARACTER, 2) X(SINGLE_WORD, 1) X(STRIPS_LEFT, 2) X(STRIPS_RIGHT, 4)                   \
     X(BREAK_BEFORE, 1) X(BREAK_AFTER, 2) X(SEPARATOR, 4) X(STRIPPABLE, 8) X(DROPPED, 16)           \
-    X(GAP_EDGE, 32) X(GROUP_SHIFT, 8) X(CHARACTERS, 0) X(GREEDY, 1) X(WORD_PIECE, 2) X(BPE, 3)          \
+    X(GAP_EDGE, 32) X(GROUP_SHIFT, 8) X(CHARACTERS, 0) X(GREEDY, 1) X(WORD_PIECE, 2) X(BPE, 3)     \
+    X(UNIGRAM, 4) X(NO_LETTER, 0) X(LATER_BYTE, 1) X(FIRST_CLASS, 2) X(BYTE_CLASSES, 256)          \
+    X(CUTS, 1) X(REMOVES, 2) X(STATE_SHIFT, 2)                                                     \
+    X(PREFIX_NEVER, 1) X(PREFIX_FIRST, 2) X(PREFIX_ALWAYS, 3)                                      \
     X(TAIL_WORD, 0) X(TAIL_LETTERS, 1) X(TAIL_NONE, 2) X(IDS, 0) X(CONSTANT, 1)                    \
     X(OFFSETS, 2) X(FIRST_TEXT, 0) X(FIRST_SKIP, 1) X(FIRST_KEEP, 2)               \
     X(SECOND_TEXT, 3) X(SECOND_SKIP, 4) X(SECOND_KEEP, 5) X(ROW_END, 6) X(PLAN_COLUMNS, 7)              \
@@ -50,21 +53,28 @@ typedef struct {
     ARRAY(int32_t, range_starts) ARRAY(int32_t, range_entries) ARRAY(int32_t, range_kinds)         \
     ARRAY(Node, added_trie) ARRAY(int32_t, added_entries) ARRAY(int32_t, added_rules)              \
     INTEGER(stripping_flag) INTEGER(shortest_run) INTEGER(run_entry) INTEGER(expands)
+#define PATTERN_FIELDS(ARRAY, INTEGER, PART)                                                       \
+    ARRAY(int32_t, letter_classes) ARRAY(uint8_t, point_classes) ARRAY(int32_t, passes) ARRAY(int32_t, transitions)
+#define PREFIX_FIELDS(ARRAY, INTEGER, PART) INTEGER(scheme) INTEGER(letter) INTEGER(space) INTEGER(earlier_passes)
 #define SPLIT_FIELDS(ARRAY, INTEGER, PART)                                                         \
     ARRAY(int32_t, traits) INTEGER(plain_letters) INTEGER(strip_left) INTEGER(strip_right)         \
-    INTEGER(frame_size) INTEGER(frame_stride) INTEGER(frame_tail) INTEGER(frame_overlap)
+    INTEGER(frame_size) INTEGER(frame_stride) INTEGER(frame_tail) INTEGER(frame_overlap)           \
+    PART(PatternTables, patterns) PART(PrefixTables, prefix)
 #define TRIE_FIELDS(ARRAY, INTEGER, PART) \
     ARRAY(Node, nodes) ARRAY(int64_t, jumps) INTEGER(jump_bits) INTEGER(jump_depth)
 #define MODEL_FIELDS(ARRAY, INTEGER, PART) INTEGER(kind) INTEGER(unk_id) INTEGER(fuse_unk) PART(Trie, whole_words)
 #define GREEDY_FIELDS(ARRAY, INTEGER, PART) PART(Trie, id_trie)
 #define WORD_PIECE_FIELDS(ARRAY, INTEGER, PART) PART(Trie, first_pieces) PART(Trie, later_pieces) INTEGER(longest_word)
 #define BPE_FIELDS(ARRAY, INTEGER, PART) PART(Trie, rank_trie) ARRAY(BpeToken, tokens) ARRAY(int32_t, token_ids)
+#define UNIGRAM_FIELDS(ARRAY, INTEGER, PART) \
+    PART(Trie, id_trie) ARRAY(double, scores) ARRAY(int32_t, token_lengths) INTEGER(searches)
 
 /* Each class comes after its parts. */
 #define TABLE_CLASSES(X)                                                                           \
+    X(PatternTables, PATTERN_FIELDS) X(PrefixTables, PREFIX_FIELDS)                                \
     X(ScanTables, SCAN_FIELDS) X(SplitTables, SPLIT_FIELDS) X(Trie, TRIE_FIELDS)                   \
     X(ModelTables, MODEL_FIELDS) X(GreedyTables, GREEDY_FIELDS)                                    \
-    X(WordPieceTables, WORD_PIECE_FIELDS) X(BpeTables, BPE_FIELDS)
+    X(WordPieceTables, WORD_PIECE_FIELDS) X(BpeTables, BPE_FIELDS) X(UnigramTables, UNIGRAM_FIELDS)
 
 #define AS_ARRAY_FIELD(type, name) const type *name; size_t name##_count;
 #define AS_INTEGER_FIELD(name) int32_t name;
@@ -80,6 +90,7 @@ typedef struct {
     GreedyTables greedy;
     WordPieceTables word_piece;
     BpeTables bpe;
+    UnigramTables unigram;
     int32_t letter_count;
     /* Derived for the vector loops. A set is indexed by the watched flags, which no member raises. */
     ByteMap direct_map, symbol_map;
@@ -88,8 +99,9 @@ typedef struct {
     struct BpeSearch *bpe_search; /* derived by model_bpe.c */
 } Tables;
 
-/* The most ids that one byte can give. */
-INLINE size_t ids_per_byte(const Tables *tables) { return (size_t)tables->split.frame_overlap << tables->scan.expands; }
+/* The room for ids that `join` needs. A prefix can double the symbols, and their copy stands after their ids. */
+INLINE size_t ids_per_symbol(const Tables *tables) { return tables->split.prefix.scheme ? 4 : (size_t)tables->split.frame_overlap; }
+INLINE size_t ids_per_byte(const Tables *tables) { return ids_per_symbol(tables) << tables->scan.expands; }
 
 INLINE bool in_set(const ByteSet *set, uint8_t byte) { return set->rows[byte & 15] >> (byte >> 4) & 1; }
 

@@ -168,7 +168,7 @@ static PyObject *text_bytes(Tokens *self, PyObject *args) {
 
 static bool rejoin(Tokens *self, Text *text, Stream symbols) {
     const Tables *tables = self->job.tables;
-    size_t room = symbols.count * (size_t)tables->split.frame_overlap;
+    size_t room = symbols.count * ids_per_symbol(tables);
     void *memory;
     if (!self->rescans && !(self->rescans = PyList_New(0))) return false;
     PyObject *block = new_block(room * (sizeof(Span) + sizeof(int32_t)), &memory);

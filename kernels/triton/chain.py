@@ -90,6 +90,7 @@ def visit(
     symbols: tl.tensor,
     candidates: tl.tensor,
     position: tl.tensor,
+    length: tl.tensor,
     live: tl.tensor,
     unk_id: tl.tensor,
     fuse_unk: tl.tensor,
@@ -100,8 +101,10 @@ def visit(
     """
     candidate = tl.load(candidates + position, live, other=-1)
     unknown = provided(candidate == UNKNOWN_LETTER, unk_id >= 0)
-    fuses = tl.load(candidates + position + 1, provided(unknown, fuse_unk != 0), other=0) == UNKNOWN_LETTER
-    fuses &= tl.load(symbols + position + 1, fuses, other=0) & WORD_START == 0
+    fuses = (
+        tl.load(candidates + position + length, provided(unknown, fuse_unk != 0), other=0) == UNKNOWN_LETTER
+    )
+    fuses &= tl.load(symbols + position + length, fuses, other=0) & WORD_START == 0
     return tl.where(unknown, unk_id.to(tl.int32), candidate), (candidate >= 0) | (unknown & ~fuses), fuses
 
 
@@ -124,9 +127,10 @@ def count_tokens_kernel(
     at = tl.where(real, tl.load(entries + block, real, other=0).to(tl.int32), size)
     count = tl.zeros_like(at)
     while any_of(at < size):
-        _, emits, _ = visit(symbols, candidates, first + at, at < size, unk_id, fuse_unk)
+        length = tl.load(lengths + first + at, at < size, other=0).to(tl.int32)
+        _, emits, _ = visit(symbols, candidates, first + at, length, at < size, unk_id, fuse_unk)
         count += emits.to(tl.int32)
-        at += tl.load(lengths + first + at, at < size, other=0).to(tl.int32)
+        at += length
     tl.store(counts + block, count, real)
 
 
@@ -158,8 +162,8 @@ def write_tokens_kernel(
     slot = tl.load(totals + block - 1, real & (block > 0), other=0)
     while any_of(at < size):
         position = first + at
-        id, emits, fuses = visit(symbols, candidates, position, at < size, unk_id, fuse_unk)
         length = tl.load(lengths + position, at < size, other=0).to(tl.int32)
+        id, emits, fuses = visit(symbols, candidates, position, length, at < size, unk_id, fuse_unk)
         tl.store(ids + slot, id, emits)
         tl.store(text_ends + (END_OF_FIRST_TEXT - id), slot, id <= END_OF_FIRST_TEXT)
         if offsets is not None:

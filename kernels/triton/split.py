@@ -9,6 +9,8 @@ from gputok.kernels.device import upload_for_good
 from gputok.kernels.triton.common import any_of, tile_positions
 from gputok.kernels.triton.frames import cut_frames
 from gputok.kernels.triton.launch import device_function, kernel
+from gputok.kernels.triton.patterns import Patterns
+from gputok.kernels.triton.prefix import insert_prefixes
 from gputok.kernels.triton.stream import INERT, SYMBOL, WORD_START, Stream, is_gap_edge, separator
 
 BREAK_BEFORE = tl.constexpr(tables.BREAK_BEFORE)
@@ -22,6 +24,7 @@ class Splitter:
     def __init__(self, split: tables.SplitTables, letter_count: int, device: torch.device) -> None:
         self._split, self._letter_count = split, letter_count
         self._traits = upload_for_good(split.traits, device)
+        self._patterns = Patterns(split.patterns, letter_count, device) if split.patterns else None
 
     def split(self, stream: Stream, text_edges: Tensor) -> tuple[Stream, Tensor]:
         """The flagged stream, which may be a new one, and where `text_edges` lie in it."""
@@ -32,6 +35,13 @@ class Splitter:
             strip_gaps(stream, self._traits, letter_count, direction=-1)
         if split.frame_size:
             stream, text_edges = cut_frames(stream, split, letter_count), text_edges * split.frame_overlap
+        earlier_passes = split.prefix.earlier_passes if split.prefix else 0
+        if self._patterns:
+            self._patterns.apply(stream, slice(earlier_passes))
+        if split.prefix:
+            stream, text_edges = insert_prefixes(stream, text_edges, split.prefix, letter_count)
+        if self._patterns:
+            self._patterns.apply(stream, slice(earlier_passes, None))
         mark_words(stream, self._traits, letter_count)
         return stream, text_edges
 

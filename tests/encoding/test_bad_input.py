@@ -94,16 +94,13 @@ def test_a_named_back_end_never_hands_over(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "name"),
     [
-        ({"normalizer": {"type": "NFKC"}}, "NFKC"),
-        ({"normalizer": {"type": "NFD"}}, "NFD without StripAccents"),
+        ({"normalizer": {"type": "Prepend", "prepend": "A"}}, "Prepend"),
         ({"normalizer": {"type": "Replace", "pattern": {"Regex": "A|CG"}, "content": ""}}, r"A\|CG"),
-        ({"pre_tokenizer": {"type": "Metaspace"}}, "Metaspace"),
-        ({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": r"\d+"}, "behavior": "Isolated"}}, "Split"),
+        ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "UnicodeScripts"),
         ({"post_processor": {"type": "Other"}}, "post-processor 'Other'"),
-        ({"model": {"type": "Unigram", "vocab": []}}, "Unigram"),
+        ({"model": {"type": "Unigram", "vocab": [["A", 0], ["A", 0]]}}, "lists 'A' twice"),
         ({"model": LETTERS | {"vocab": {}, "dropout": 0.1}}, "dropout"),
         ({"model": LETTERS | {"vocab": {}, "end_of_word_suffix": "</w>"}}, "end_of_word_suffix"),
-        ({"model": LETTERS | {"vocab": {"A": 0}, "unk_token": "?"}}, r"unknown token '\?'"),
     ],
 )
 def test_unsupported_components_are_refused_by_name(changes, name):

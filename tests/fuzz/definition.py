@@ -70,7 +70,7 @@ def _files(choices):
     if kind == "raw":
         return {"tokenizer.json": choices.rest()}
     contents = {"tokenizer.json": _copy(documents.chosen_document(choices))}
-    vocabulary = "\n".join(contents["tokenizer.json"]["model"]["vocab"]).encode()
+    vocabulary = "\n".join(dict(contents["tokenizer.json"]["model"]["vocab"])).encode()
     if kind == "folder":
         name = choices.pick(CLASSES) + "Tokenizer"
         contents["tokenizer_config.json"] = _copy(CONFIG) | {"tokenizer_class": name}

@@ -41,6 +41,10 @@ SPLITS = [
     split("Regex", r"[\s\S]{3}|[\s\S]", "Isolated"),
     split("String", "", "Isolated"),
     BYTE_LEVEL,
+    BYTE_LEVEL | {"add_prefix_space": True, "use_regex": True},
+    *({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme} for scheme in ("always", "first")),
+    split("Regex", r"<.*?>|AC?|\p{L}(?!G)", "Removed") | {"invert": True},
+    split("Regex", r"[ACGT]{1,3}|\s*", "MergedWithNext"),
     *(split("String", pattern, behavior) for pattern, behavior in product(["N", "CG"], BEHAVIORS)),
 ]
 POST_PROCESSORS = [
@@ -102,5 +106,9 @@ def chosen_document(choices):
     )
     content = document(*_model(choices), more_added, **components)
     vocab = content["model"]["vocab"]
+    if choices.below(6) == 5:
+        scored = [[token, -1 - choices.below(8) / 3] for token in [*vocab, "▁", "▁A"]]
+        content["post_processor"] = POST_PROCESSORS[0]
+        return content | {"model": {"type": "Unigram", "unk_id": 0, "vocab": scored}}
     vocab.update({token: id + first_id for token, id in vocab.items() if id > 4})
     return content

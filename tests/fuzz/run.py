@@ -25,6 +25,7 @@ GUIDES = {
     "genome": ["gputok.io.genome", "gputok.io.sequences"],
     "intervals": ["gputok.io.intervals", "gputok.io.tables", "gputok.io.text"],
     "native": [],
+    "patterns": ["gputok.definition", "gputok.compiler.automata"],
     "sequences": ["gputok.io.sequences", "gputok.io.text", "gputok.io.formats"],
     "tables": ["gputok.io.tables", "gputok.io.text"],
     "variants": ["gputok.io.intervals", "gputok.io.tables", "gputok.data.datasets.variants"],

@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from fuzz import definition, documents, genome, intervals, native, sequences, tables, variants
+from fuzz import definition, documents, genome, intervals, native, patterns, sequences, tables, variants
 from fuzz.choices import folder_holding
 from support import specimens
 from support.kit import ROUTES, reference_ids
@@ -17,7 +17,9 @@ LETTERS = specimens.document({"type": "BPE", "merges": []}, [*"ACGT"])
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
-    "target", [definition, genome, intervals, native, sequences, tables, variants], ids=lambda t: t.__name__
+    "target",
+    [definition, genome, intervals, native, patterns, sequences, tables, variants],
+    ids=lambda t: t.__name__,
 )
 def test_seeds_and_changes(target):
     rng, seeds = random.Random(0), target.seeds()

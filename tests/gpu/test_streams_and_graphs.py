@@ -79,3 +79,14 @@ def test_text_on_the_host_refuses_capture():
 def test_reduce_overhead_captures_only_calls_that_never_wait(kind):
     tok = WAITING[kind]() if kind in WAITING else Tokenizer.from_pretrained("dna")
     checks.check_compiled(tok, Tokenizer(compiled_of(tok).source, "native"))
+
+
+def test_caduceus_is_captured_and_keeps_its_ids_on_ascii():
+    tok = Tokenizer.from_pretrained("caduceus")
+    data, lengths = on_gpu(["A" * 128])
+    graph, batch = captured(tok, data, lengths, **fixed(130))
+    data.copy_(torch.arange(128, dtype=torch.uint8)[None])
+    graph.replay()
+    vocab = tok.get_vocab()
+    expected = [vocab.get(chr(byte).upper(), tok.unk_token_id) for byte in range(128)]
+    assert batch.input_ids[batch.attention_mask == 1].tolist() == [*expected, tok.sep_token_id]

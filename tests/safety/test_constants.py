@@ -25,6 +25,7 @@ def test_constants_are_equal():
 
 def test_arrays_have_the_item_size_that_c_reads():
     annotations = {"int32_t": "Int32s", "int64_t": "Int64s", "Node": "Int32s", "BpeToken": "Int32s"}
+    annotations |= {"uint8_t": "UInt8s", "double": "Float64s"}
     in_c = {name: annotations[kind] for kind, name in re.findall(r"ARRAY\((\w+), ([a-z_]+)\)", HEADER)}
     assert "byte_entries" in in_c
     parts = [part for part in vars(tables).values() if is_dataclass(part)]

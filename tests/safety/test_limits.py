@@ -73,7 +73,7 @@ BEYOND = {
     "added in all": (lambda: with_added(2**14 + 1, 256), "4,194,304 characters"),
     "template": (lambda: with_template(65), "64 tokens"),
     "steps": (lambda: with_steps(*[{"type": "Lowercase"}] * 1001), "1,?000 steps"),
-    "regex": (lambda: with_steps(replace("Regex", "A" * 10**7 + "(", "")), "4,096 characters"),
+    "regex": (lambda: with_steps(replace("Regex", "A" * 10**7 + "(", "")), "32,768 characters"),
     "growth": (lambda: with_steps(*GROWING, more_added=[added("AA", normalized=True)]), "1,024 times"),
 }
 

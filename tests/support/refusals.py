@@ -33,31 +33,10 @@ def steps(component, kind=None):
     return [step for part in inner for step in steps(part, kind)]
 
 
-def joins_characters(model):
-    """Whether a character's ids can depend on its neighbours."""
-    return model["type"] != "BPE" or bool(model["merges"]) or model["fuse_unk"] or model["ignore_merges"]
-
-
 def normalized_added_tokens(document):
     normalizer = reference_of(document).normalizer
     contents = [token["content"] for token in document["added_tokens"] if token["normalized"]]
     return [normalizer.normalize_str(content) for content in contents] if normalizer else contents
-
-
-@refused_with("ByteLevel's regular-expression splitting")
-def byte_level_splits_before_a_model_that_joins(document):
-    pre_tokenizer = document["pre_tokenizer"]
-    is_behind_a_step = len(steps(pre_tokenizer)) > 1
-    splits = any(step["use_regex"] or is_behind_a_step for step in steps(pre_tokenizer, "ByteLevel"))
-    return splits and joins_characters(document["model"])
-
-
-@refused_with("fixed-length pieces followed by")
-def fixed_length_pieces_are_cut_again_by_bytes_or_a_literal(document):
-    pre_tokenizer = document["pre_tokenizer"]
-    literals = [step["pattern"].get("String", "") for step in steps(pre_tokenizer, "Split")]
-    is_cut_again = steps(pre_tokenizer, "ByteLevel") or any(len(literal) > 1 for literal in literals)
-    return is_cut_again and any(step["length"] > 1 for step in steps(pre_tokenizer, "FixedLength"))
 
 
 @refused_with("spacing combining marks")

@@ -15,8 +15,10 @@ from gputok import Tokenizer
 
 Json = dict[str, Any]
 SPECIALS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"]
+SMILES_PATTERN = r"\[[^\]]+]|Br?|Cl?|[NOSPFIbcnosp().=#\-+\\/:~@?*$]|>>?|%[0-9]{2}|[0-9]"
+METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
 # With "dna", these few of `every_kind` launch every kernel, though not every variant of it.
-REACHING_EVERY_KERNEL = ("whole words", "word pieces", "overlapping", "bpe with runs")
+REACHING_EVERY_KERNEL = ("whole words", "word pieces", "overlapping", "bpe with runs", "unigram")
 
 
 def generated_dna(size: int, seed: int = 0) -> bytes:
@@ -91,6 +93,31 @@ def nucleotide_transformer_like() -> Json:
     return document({"type": "gputok.Greedy"}, tokens, pre_tokenizer={"type": "WhitespaceSplit"})
 
 
+def split(regex: str, behavior: str = "Isolated", invert: bool = False) -> Json:
+    return {"type": "Split", "pattern": {"Regex": regex}, "behavior": behavior, "invert": invert}
+
+
+def molformer_like() -> Json:
+    """Each atom or bond of a SMILES string is a word."""
+    tokens = [*"CNOSPFIcnos()=#-+./\\123456789", "Cl", "Br", "[C@H]", "[C@@H]", "[nH]", "[N+]", "[O-]", "%10"]
+    steps = [split(SMILES_PATTERN, "Removed", invert=True), split(SMILES_PATTERN)]
+    return document({"type": "WordLevel"}, tokens, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
+
+
+def unigram_document(scores: dict[str, float], **components: Json) -> Json:
+    vocab = [*([token, 0.0] for token in SPECIALS), *map(list, scores.items())]
+    return document({}, [], **components) | {"model": {"type": "Unigram", "unk_id": 0, "vocab": vocab}}
+
+
+def prot_t5_like() -> Json:
+    """A token for each residue that follows a space."""
+    scores = {f"▁{residue}": -2 - rank / 8 for rank, residue in enumerate("ALGVSREDTIPKFQNYMHWCXBOUZ")}
+    steps = [{"type": "WhitespaceSplit"}, METASPACE]
+    return unigram_document(
+        scores, pre_tokenizer={"type": "Sequence", "pretokenizers": steps}, decoder=METASPACE
+    )
+
+
 def load(content: Json, **settings: Any) -> Tokenizer:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tokenizer.json")
@@ -132,6 +159,12 @@ def every_kind(backend: str) -> dict[str, Tokenizer]:
         "long tokens": bpe_document((*doubling, ("C", "A"), ("CA", "CA"), ("CACA", "CACA"))),
         "whole words": document(
             letters | {"ignore_merges": True, "fuse_unk": True}, [*"ACGT", "<null>", "AC"]
+        ),
+        "smiles": molformer_like(),
+        "unigram": prot_t5_like(),
+        "gpt-2": bpe_document(
+            trained_merges(40),
+            pre_tokenizer={"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True},
         ),
         "word pieces": document(
             word_pieces,

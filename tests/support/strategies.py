@@ -20,13 +20,31 @@ normalizer_steps = st.one_of(
     st.builds(n.Lowercase),
     st.builds(lambda: n.Sequence([n.NFD(), n.StripAccents()])),
     st.builds(n.StripAccents),
+    st.sampled_from([n.NFD, n.Nmt]).map(lambda kind: kind()),
     st.builds(n.Replace, characters, st.sampled_from(["", "A", " ", "é", "CG"])),
     st.builds(n.Replace, st.sampled_from(["N{3,}", "N+", r"\s", "[^ACG]"]).map(Regex), st.sampled_from("-A")),
     st.builds(n.Replace, st.just("CG"), st.sampled_from(["", "N"])),
     st.builds(n.Strip, flags, flags),
     st.builds(n.BertNormalizer, flags, flags, st.none() | flags, flags),
 )
+atoms = st.sampled_from(
+    [*LETTERS, *LETTERS, " ", "é", ".", r"\s", r"\S", r"\w", r"\d", "[AC]", "[^G]", r"\p{L}"]
+)
+quantifiers = st.sampled_from(["", "", "", "?", "*", "+", "??", "*?", "+?", "{2}", "{1,3}", "++"])
+assertions = st.sampled_from(["^", "$", r"\b", "(?=A)", r"(?!\S)", "(?<=C)", "(?!CG)"])
+terms = st.builds(str.__add__, atoms, quantifiers)
+branches = st.lists(st.one_of(terms, terms, terms, terms, assertions), min_size=1, max_size=3).map("".join)
+patterns = st.lists(branches, min_size=1, max_size=3).map("|".join) | st.sampled_from(
+    [r"\[[^\]]+]|AC?|[GN]", r"<.*?>|\S", "(?:AC|G)+N?", "(?i:acg)|N"]
+)
+pattern_splits = st.builds(p.Split, patterns.map(Regex), st.sampled_from(BEHAVIORS), flags)
+metaspaces = st.builds(
+    p.Metaspace, st.just("▁"), st.sampled_from(["always", "always", "first", "never"]), flags
+)
 splits = st.one_of(
+    st.builds(p.Digits, flags),
+    st.builds(p.Punctuation, st.sampled_from(BEHAVIORS)),
+    st.builds(p.CharDelimiterSplit, st.just("-")),
     st.builds(p.WhitespaceSplit),
     st.builds(p.Whitespace),
     st.builds(p.BertPreTokenizer),
@@ -34,7 +52,8 @@ splits = st.one_of(
     st.builds(p.Split, st.just(""), st.just("isolated")),
 )
 frames = st.builds(p.FixedLength, st.integers(1, 4))
-byte_levels = st.builds(p.ByteLevel, add_prefix_space=st.just(False), use_regex=flags)
+byte_levels = st.builds(p.ByteLevel, add_prefix_space=rarely, use_regex=flags)
+plain_byte_levels = st.builds(p.ByteLevel, add_prefix_space=st.just(False), use_regex=flags)
 post_processors = st.one_of(
     st.none(),
     st.builds(processors.BertProcessing, st.just(("[SEP]", 3)), st.just(("[CLS]", 2))),
@@ -53,6 +72,7 @@ all_decoders = st.sampled_from(
         decoders.Fuse(),
         decoders.ByteLevel(),
         decoders.BPEDecoder(),
+        decoders.Metaspace(),
         decoders.Sequence([]),
         decoders.Sequence([decoders.WordPiece()]),
     ]
@@ -91,9 +111,13 @@ def definitions(draw, joins):
         tokens = dict.fromkeys([*singles, *more])
         return {token: id + first_id * (id >= len(SPECIALS)) for id, token in enumerate(tokens)}
 
-    steps = draw(st.lists(splits, max_size=2))
-    kind = draw(st.sampled_from(["BPE", "BPE", "WordPiece", "WordLevel"]))
+    steps = draw(st.lists(splits | pattern_splits if joins else splits, max_size=2))
+    kind = draw(st.sampled_from(["BPE", "BPE", "WordPiece", "WordLevel", *["Unigram"] * 2 * joins]))
     entries = draw(st.lists(words, max_size=12)) if joins else []
+    has_metaspace = joins and draw(flags if kind == "Unigram" else rarely)
+    if has_metaspace:
+        entries += draw(st.lists(st.sampled_from(["▁", "▁A", "▁C", "▁G"]), max_size=4))
+        steps.insert(draw(st.integers(0, len(steps))), draw(metaspaces))
     if kind == "BPE":
         merges = draw(st.just([]) | merge_lists() | merge_lists()) if joins else []
         model = models.BPE(
@@ -103,8 +127,13 @@ def definitions(draw, joins):
             fuse_unk=joins and draw(flags),
             ignore_merges=joins and draw(rarely),
         )
-        if draw(rarely):
-            steps = [*([] if joins else steps), draw(byte_levels)]
+        if not has_metaspace and draw(rarely):
+            steps.append(draw(byte_levels if joins else plain_byte_levels))
+    elif kind == "Unigram":
+        # Without the longer entries, it mostly needs no search.
+        kept = [entry for entry in entries if "▁" in entry] if draw(flags) else entries
+        scores = st.sampled_from([-1.0, -2.0, -3.0]) | st.floats(-12, -0.125, width=32)
+        model = models.Unigram([(token, draw(scores) * (token not in SPECIALS)) for token in vocab(kept)], 1)
     elif kind == "WordLevel":
         model = models.WordLevel(vocab(entries), unk_token="[UNK]")
     else:
@@ -122,6 +151,9 @@ def definitions(draw, joins):
     core.normalizer = n.Sequence(draw(st.just([]) | st.lists(normalizer_steps, max_size=3)))
     core.pre_tokenizer = p.Sequence(steps)
     core.post_processor, core.decoder = draw(post_processors), draw(all_decoders)
+    if kind == "Unigram" and getattr(core.post_processor, "trim_offsets", False):
+        # gputok refuses the offsets of this pair, which test_unigram.py checks.
+        core.post_processor.trim_offsets = False
     core.add_special_tokens(SPECIALS)
     core.add_tokens(draw(st.lists(added_tokens, max_size=3, unique_by=str)))
     return core
@@ -132,7 +164,7 @@ pieces = st.one_of(
     st.text(LETTERS, max_size=12),
     characters,
     characters,
-    st.sampled_from([*ADDED, *SPECIALS, " ", "  ", "[MAS", "[mask]", "<A>", "+>"]),
+    st.sampled_from([*ADDED, *SPECIALS, " ", "  ", "▁", "\u0323\u0301\u0334", "[MAS", "[mask]", "<A>", "+>"]),
     st.builds(lambda unit, count: unit * count, st.text(LETTERS, min_size=1, max_size=3), st.integers(2, 45)),
     st.characters(exclude_categories=["Cs"]),
 )

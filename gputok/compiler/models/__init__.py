@@ -7,6 +7,7 @@ import re
 from gputok.compiler.models.base import ModelCompiler
 from gputok.compiler.models.bpe import BpeCompiler
 from gputok.compiler.models.greedy import GreedyCompiler
+from gputok.compiler.models.unigram import UnigramCompiler
 from gputok.compiler.models.word_piece import WordPieceCompiler
 from gputok.definition.fields import unsupported
 from gputok.definition.types import Model
@@ -22,6 +23,8 @@ def compiler_for(model: Model) -> ModelCompiler:
             return GreedyCompiler(model.vocab, model.unk_id, fuse_unk=True)
         case "WordLevel" | "WordPiece":
             return WordPieceCompiler(model)
+        case "Unigram":
+            return UnigramCompiler(model)
         case "BPE":
             bpe = BpeCompiler(model)
             return (

@@ -59,6 +59,10 @@ class ModelCompiler(ABC):
         """Whether every character gives the id of `singles`, or the unknown token, in any word."""
         return False
 
+    def prefixed_singles(self, prefix: str) -> dict[str, int] | None:
+        """The id of each word of the prefix and one character, if all other such words are one unknown."""
+        return None
+
     def lone_characters(self, candidates: set[str]) -> set[str]:
         """A subset of the candidates that gives one token a character, whatever their order."""
         return set()

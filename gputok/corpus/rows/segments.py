@@ -41,6 +41,10 @@ def encode_in_segments(
     if definition.model.kind == "WordPiece" and not definition.model.continuation_prefix:
         # Nothing tells the middle of a word from its start.
         return iter([Segment(0, len(text), encode(text))])
+    tables = compiled.tables
+    if tables.split.patterns or tables.split.prefix or tables.needs_search:
+        # Patterns and Unigram can look any distance ahead, and each segment would get a prefix.
+        return iter([Segment(0, len(text), encode(text))])
     return _between_tokens(definition, text, size, locate)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gputok.definition.fields import Node, unsupported
 from gputok.definition.models.bpe import parse_bpe
 from gputok.definition.models.greedy import parse_greedy
+from gputok.definition.models.unigram import parse_unigram
 from gputok.definition.models.word_piece import parse_word_level, parse_word_piece
 from gputok.definition.schema import recognised
 from gputok.definition.types import Model
@@ -13,6 +14,7 @@ _PARSERS = {
     "BPE": parse_bpe,
     "WordPiece": parse_word_piece,
     "WordLevel": parse_word_level,
+    "Unigram": parse_unigram,
     "gputok.Greedy": parse_greedy,
 }
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gputok.definition.fields import Node, field, unsupported
-from gputok.definition.models.vocabulary import unk_id_of, vocab_of
+from gputok.definition.models.vocabulary import model_of
 from gputok.definition.types import Model
 
 
 def parse_bpe(node: Node) -> Model:
-    vocab = vocab_of(node)
-    unk_id = None if node.get("unk_token") is None else unk_id_of(node, vocab, "BPE")
+    model = model_of(node, "BPE")
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
         if node.get(option):
             raise unsupported(f"BPE with {option}={node[option]!a:.40}")
-    return Model(
-        "BPE",
-        vocab,
-        unk_id,
-        merges=_merges(field(node, "merges", list), vocab),
-        fuse_unk=field(node, "fuse_unk", bool, False) and unk_id is not None,
+    return replace(
+        model,
+        merges=_merges(field(node, "merges", list), model.vocab),
+        fuse_unk=field(node, "fuse_unk", bool, False) and model.unk_id is not None,
         byte_fallback=field(node, "byte_fallback", bool, False),
         ignore_merges=field(node, "ignore_merges", bool, False),
     )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gputok.definition.fields import Node
-from gputok.definition.models.vocabulary import unk_id_of, vocab_of
+from gputok.definition.models.vocabulary import model_of
 from gputok.definition.types import Model
 
 
 def parse_greedy(node: Node) -> Model:
-    vocab = vocab_of(node)
-    return Model("Greedy", vocab, unk_id_of(node, vocab, "gputok.Greedy"), fuse_unk=True)
+    return replace(model_of(node, "Greedy"), fuse_unk=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from gputok.definition.fields import (
     LARGEST_ID,
     LONGEST_TOKEN,
@@ -12,6 +14,7 @@ from gputok.definition.fields import (
     require_text,
     unsupported,
 )
+from gputok.definition.types import Model
 
 # In all tokens together. Loading takes time and memory in proportion.
 _MOST_CHARACTERS = 2**25
@@ -27,12 +30,10 @@ def checked_vocab(vocab: dict[str, int]) -> dict[str, int]:
     return vocab
 
 
-def vocab_of(node: Node) -> dict[str, int]:
-    return checked_vocab(dict(field(node, "vocab", dict)))
-
-
-def unk_id_of(node: Node, vocab: dict[str, int], kind: str) -> int:
-    token = field(node, "unk_token", str)
-    if token not in vocab:
-        raise unsupported(f"a {kind} model whose unknown token {token!a:.60} is not in its vocabulary")
-    return vocab[token]
+def model_of(node: Node, kind: Literal["BPE", "WordPiece", "WordLevel", "Greedy"]) -> Model:
+    """As in `tokenizers`, an unknown token that is not in the vocabulary fails only a text that needs it."""
+    vocab = checked_vocab(dict(field(node, "vocab", dict)))
+    if kind == "BPE" and node.get("unk_token") is None:
+        return Model(kind, vocab, None)
+    unk_id = vocab.get(field(node, "unk_token", str))
+    return Model(kind, vocab, unk_id, fails_on_unknown=unk_id is None)

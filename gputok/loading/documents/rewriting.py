@@ -19,7 +19,7 @@ from gputok.loading.documents.building import (
 )
 
 _BRACKETED = re.compile(r"[<\[][^<>\[\]]*[>\]]")
-_SPACE_SPLITTERS = ("WhitespaceSplit", "Whitespace", "BertPreTokenizer")
+_SPACE_SPLITTERS = ("WhitespaceSplit", "Whitespace", "BertPreTokenizer", "Metaspace")
 _SPACE_PATTERNS = ({"String": " "}, {"Regex": " "}, {"Regex": r"\s"}, {"Regex": r"\s+"})
 
 

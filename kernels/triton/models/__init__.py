@@ -6,6 +6,7 @@ from gputok.kernels import tables as t
 from gputok.kernels.triton.models.bpe import Bpe
 from gputok.kernels.triton.models.greedy import Greedy
 from gputok.kernels.triton.models.trie import match_whole_words, upload_trie
+from gputok.kernels.triton.models.unigram import Unigram
 from gputok.kernels.triton.models.word_piece import WordPiece
 from gputok.kernels.triton.stream import Candidates, Stream
 
@@ -22,7 +23,9 @@ class Model:
         return candidates
 
 
-def _kernels_of(model: t.ModelTables, letter_count: int, device: torch.device) -> Greedy | WordPiece | Bpe:
+def _kernels_of(
+    model: t.ModelTables, letter_count: int, device: torch.device
+) -> Greedy | WordPiece | Bpe | Unigram:
     match model:
         case t.GreedyTables():
             return Greedy(model, letter_count, device)
@@ -30,4 +33,6 @@ def _kernels_of(model: t.ModelTables, letter_count: int, device: torch.device) -
             return WordPiece(model, letter_count, device)
         case t.BpeTables():
             return Bpe(model, letter_count, device)
+        case t.UnigramTables():
+            return Unigram(model, letter_count, device)
     raise TypeError("a vocabulary of single characters has no model stage")

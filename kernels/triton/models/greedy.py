@@ -18,7 +18,8 @@ class Greedy:
         return match_longest(stream, self._trie, self._letter_count)
 
 
-def match_longest(stream: Stream, trie: DeviceTrie, letter_count: int) -> Candidates:
+def match_longest(stream: Stream, trie: DeviceTrie, letter_count: int, unknown_value: int = -1) -> Candidates:
+    """A token whose value is `unknown_value` counts as an unknown letter of its own length."""
     candidates = empty_candidates(stream)
     match_longest_kernel(
         stream.size,
@@ -28,6 +29,7 @@ def match_longest(stream: Stream, trie: DeviceTrie, letter_count: int) -> Candid
         nodes=trie.nodes,
         jumps=trie.jumps,
         letter_count=letter_count,
+        unknown_value=unknown_value,
         JUMP_BITS=trie.jump_bits,
         JUMP_DEPTH=trie.jump_depth,
     )
@@ -42,6 +44,7 @@ def match_longest_kernel(
     nodes: tl.tensor,
     jumps: tl.tensor,
     letter_count: tl.int64,
+    unknown_value: tl.int64,
     JUMP_BITS: tl.constexpr,
     JUMP_DEPTH: tl.constexpr,
     TILE: tl.constexpr,
@@ -50,5 +53,6 @@ def match_longest_kernel(
     at = tile_positions(TILE)
     symbol = tl.load(symbols + at)
     value, length = longest_match(symbols + at, symbol & INERT == 0, nodes, jumps, JUMP_BITS, JUMP_DEPTH)
-    tl.store(values + at, tl.where(value >= 0, value, unmatched_candidate(symbol, letter_count)))
+    is_known = (value >= 0) & (value != unknown_value.to(tl.int32))
+    tl.store(values + at, tl.where(is_known, value, unmatched_candidate(symbol, letter_count)))
     tl.store(lengths + at, tl.maximum(length, 1).to(tl.int16))
