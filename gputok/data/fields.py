@@ -37,7 +37,12 @@ def _collate(values: Column) -> Column:
         if values.ndim > 1 and values.dtype.kind in "biuf":
             return torch.from_numpy(values.copy())
         # As the same samples give when they come one by one.
+        if values.dtype.kind in "bif":
+            column = torch.from_numpy(values.astype(np.int64 if values.dtype.kind == "i" else values.dtype))
+            return column.to(torch.get_default_dtype()) if column.is_floating_point() else column
         values = list(values.tolist())
+    if isinstance(values[0], str):
+        return values
     shapes = set(map(_numeric_shape, values))
     if len(shapes) > 1 or None in shapes:
         return values

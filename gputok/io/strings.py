@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputok.io.arrays import Integers, span_indices
+from gputok.io.arrays import Bytes, Integers
+from gputok.io.gather import copy_spans
 
 END = b"\0"
-_TAKEN_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -50,21 +50,23 @@ class Strings:
 
     def take(self, rows: Integers) -> Strings:
         sizes = self.bounds[rows + 1] - self.bounds[rows]
-        bounds = np.concatenate([[0], sizes]).cumsum()
-        # A few rows at a time, because each byte has an index of eight.
-        runs = np.array_split(np.arange(len(rows)), bounds[-1] // _TAKEN_BYTES + 1)
-        data = np.frombuffer(self.data, np.uint8)
-        pieces = (data[span_indices(self.bounds[rows[run]], sizes[run])].tobytes() for run in runs)
-        return Strings(b"".join(pieces), bounds)
+        return Strings(self._gather(rows, sizes).tobytes(), np.append(0, sizes.cumsum()))
 
-    def as_bytes(self, rows: Integers | None = None) -> list[bytes]:
-        if rows is None:
-            return self.data.split(END)[:-1]
-        spans = zip(self.bounds[rows].tolist(), (self.bounds[rows + 1] - 1).tolist(), strict=True)
-        return [self.data[start:end] for start, end in spans]
+    def end_to_end(self, rows: Integers) -> tuple[Bytes, Integers]:
+        """These strings without their zero bytes, in a new buffer, and their lengths."""
+        lengths = self.bounds[rows + 1] - self.bounds[rows] - 1
+        return self._gather(rows, lengths), lengths
+
+    def _gather(self, rows: Integers, sizes: Integers) -> Bytes:
+        gathered = np.empty(sizes.sum(), np.uint8)
+        copy_spans([self.data], self.bounds[rows], sizes, gathered)
+        return gathered
+
+    def as_bytes(self) -> list[bytes]:
+        return self.data.split(END)[:-1]
 
     def as_str(self, rows: Integers | None = None) -> list[str]:
-        data = self.data if rows is None else END.join([*self.as_bytes(rows), b""])
+        data = self.data if rows is None else self.take(rows).data
         return data.decode(errors="surrogateescape").split("\0")[:-1]
 
     def row_at(self, offset: int) -> int:

@@ -141,6 +141,8 @@ def test_a_sequence_may_be_longer_than_the_csv_module_expects(write):
         (HEADING, "no rows"),
         ("ACGT,1\nGG,0\n", "no column called.*its number"),
         ("dna,label\nACGT,1\n", r"no column called.*\['dna', 'label'\]"),
+        ("sequence\nACGT,1\n", "line 2: this row has 2 cells"),
+        ("sequence\nlacZ\tACGT\n", "line 2: this row has 2 cells"),
         ("seq,seq\nA,C\n", "2 columns called 'seq'"),
         ("seq,label,labels\nA,1,0\n", "second field 'labels'"),
         (">a\nACGT\n", "FASTA.*Records"),
@@ -171,7 +173,9 @@ def test_bad_tables_are_refused(write, content, message):
         Table(write("bad.csv", content))
 
 
-@pytest.mark.parametrize(("line", "words"), [(2, "bases"), (30, "Sequence unavailable"), (62, "Total")])
+@pytest.mark.parametrize(
+    ("line", "words"), [(2, "bases"), (30, "Sequence unavailable"), (40, "NA"), (62, "Total")]
+)
 def test_words_among_the_sequences_get_a_warning(write, line, words):
     lines = ["seq,label", *["MKV,1"] * 60]
     lines.insert(line - 1, f"{words},1")

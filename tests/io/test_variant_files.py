@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import math
 
 import pandas as pd
@@ -38,6 +39,7 @@ SAVED = {
     "CSV": FRAME.to_csv(),
     "other names": "Variants\n" + FRAME.set_axis(["Chr", "Position", "REF", "ALT"], axis=1).to_csv(sep=";"),
     "data frame": FRAME,
+    "VCF read by pandas": pd.read_csv(io.StringIO(HEADING + BODY), sep="\t"),
 }
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
+import torch
+
 from gputok.data.datasets.base import SequenceDataset, digest, spread
 from gputok.data.draws import Draws
 from gputok.data.raw_batch import RawBatch, Sequences
@@ -61,7 +63,8 @@ class Table(SequenceDataset[Sample]):
         return self._sequences.bounds[indices + 1] - self._sequences.bounds[indices] - 1
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        sequences = Sequences.of_bytes(self._sequences.as_bytes(indices))
+        letters, lengths = self._sequences.end_to_end(indices)
+        sequences = Sequences(torch.from_numpy(letters), lengths.cumsum() - lengths, lengths)
         return RawBatch({"sequence": sequences}, {**self._fields.at(indices)}, "dict")
 
     @cached_property

@@ -91,36 +91,42 @@ class Variants(SequenceDataset[Sample]):
         contigs, count = self._alleles.contigs[indices], len(indices)
         lengths, minus = np.full(count, self._length), np.full(count, self._other_strand)
         are_rna = self._genome.are_rna(contigs) if self._other_strand else minus
-        fetch = self._genome.fetcher(contigs, self._alleles.starts[indices] - self._offset, lengths)
+        fetchers = {
+            "ref": self._genome.fetcher(contigs, self._alleles.starts[indices] - self._offset, lengths),
+            "alt": self._alt_fetcher(indices),
+        }
         marks = np.full(count, self._length - 1 - self._offset if self._other_strand else self._offset)
         fields = {"row": self._alleles.rows[indices], **self._fields.at(indices)}
 
         def read(rows: slice) -> RawBatch:
-            ref = fetch(rows)
-            windows = {"ref": ref, "alt": self._with_alleles(indices[rows], ref)}
             strands = lengths[rows], minus[rows], are_rna[rows]
-            spans = {name: stranded(bases, *strands) for name, bases in windows.items()}
-            return RawBatch(spans, sliced(fields, rows), "dict", marks=dict.fromkeys(windows, marks[rows]))
+            spans = {name: stranded(fetch(rows), *strands) for name, fetch in fetchers.items()}
+            return RawBatch(spans, sliced(fields, rows), "dict", marks=dict.fromkeys(spans, marks[rows]))
 
         return read
 
-    def _with_alleles(self, indices: Integers, ref: Bytes) -> Bytes:
-        """The `ref` windows, end to end, with each one's ALT in place of its REF."""
-        alleles, room = self._alleles, self._length - self._offset
-        sources = alleles.alts.bounds[indices]
-        sizes = alleles.alts.bounds[indices + 1] - sources - 1
-        windows = ref.copy()
-        # An insertion or a deletion moves the right flank, which is read again.
-        moves = alleles.ref_lengths[indices] - sizes
-        if len(moved := np.flatnonzero(moves)):
-            contigs, starts = alleles.contigs[indices[moved]], alleles.starts[indices[moved]] + moves[moved]
-            flanks = self._genome.fetch(contigs, starts, np.full(len(moved), room))
-            windows.reshape(-1, self._length)[moved, self._offset :] = flanks.reshape(-1, room)
-        sizes = np.minimum(sizes, room)
-        targets = np.arange(self._offset, len(windows), self._length)
-        letters = np.frombuffer(alleles.alts.data, np.uint8)
-        windows[span_indices(targets, sizes)] = letters[span_indices(sources, sizes)]
-        return windows
+    def _alt_fetcher(self, indices: Integers) -> Callable[[slice], Bytes]:
+        """Each window is two pieces of the genome, and its allele is written over the end of the first."""
+        alleles, length, offset = self._alleles, self._length, self._offset
+        starts, alts = alleles.starts[indices], alleles.alts.take(indices)
+        sizes = np.minimum(alts.lengths, length - offset)
+        fetch_pieces = self._genome.fetcher(
+            alleles.contigs[indices].repeat(2),
+            np.stack([starts - offset, starts + alleles.ref_lengths[indices]], 1).ravel(),
+            np.stack([offset + sizes, length - offset - sizes], 1).ravel(),
+        )
+        # All the alleles' letters, where each goes among all the windows, and where each allele's begin.
+        letters = np.frombuffer(alts.data, np.uint8)[span_indices(alts.bounds[:-1], sizes)]
+        targets = span_indices(np.arange(len(indices)) * length + offset, sizes)
+        bounds = np.append(0, sizes.cumsum())
+
+        def fetch(rows: slice) -> Bytes:
+            first, stop, _ = rows.indices(len(indices))
+            windows, own = fetch_pieces(slice(2 * first, 2 * stop)), slice(bounds[first], bounds[stop])
+            windows[targets[own] - first * length] = letters[own]
+            return windows
+
+        return fetch
 
     @cached_property
     def fingerprint(self) -> str:

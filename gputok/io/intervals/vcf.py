@@ -71,16 +71,21 @@ def with_info_fields(frame: Frame, wanted: Iterable[ColumnName], alt_numbers: In
     for key in wanted:
         if not isinstance(key, str) or frame.find([key]) is not None:
             continue
-        pattern = re.compile(rf"(?:^|;){re.escape(key)}(?:=([^;]*)|(?=;|$))")
-        found = list(map(pattern.search, frame.text(info).as_str()))
-        declared = re.search(rf"INFO=<ID={re.escape(key)},\s*Number=([^,]*)", frame.preamble)
-        if not declared and not any(found):
+        name = re.escape(key)
+        # The search is much faster for a pattern that starts with the name than with what precedes it.
+        pattern = re.compile(rf"{name}(?<![^;]{name})(?:=([^;]*)|(?=;|$))")
+        found = [match and (match[1] or "") for match in map(pattern.search, frame.text(info).as_str())]
+        declared = re.search(rf"INFO=<ID={name},\s*Number=([^,]*)", frame.preamble)
+        if not declared and found.count(None) == len(found):
             continue
-        cells = [(match and match[1]) or "" for match in found]
-        if declared[1] == "0" if declared else not any(cells):
-            cells = ["1" if match else "0" for match in found]
+        cells = [value or "" for value in found]
+        is_flag = declared[1] == "0" if declared else not any(cells)
+        if is_flag:
+            cells = ["0" if value is None else "1" for value in found]
         elif declared and declared[1] == "A":
             pairs = zip(cells, alt_numbers.tolist(), strict=True)
-            cells = ["".join(cell.split(",")[number : number + 1]) for cell, number in pairs]
+            cells = [
+                "".join(cell.split(",")[at : at + 1]) if "," in cell or at else cell for cell, at in pairs
+            ]
         frame = replace(frame, names=[*frame.names, key], columns=[*frame.columns, Strings.of(cells)])
     return frame

@@ -9,11 +9,12 @@ import numpy as np
 from gputok.errors import warn
 from gputok.io.sequences.block import RecordBlock
 
-# What BioMart and other servers write where a sequence should be. FASTA records have lost their spaces.
+# What BioMart, other servers and R write where a sequence should be. FASTA records have lost their spaces.
 _NOTICE = re.compile(
-    rb"(?i)(sequence)?(is)?(unavailable|notavailable|notfound)|no(sequence|utr|data|result)|error\W|n/a$"
+    rb"(?i)(sequence)?(is)?(unavailable|notavailable|notfound)|no(sequence|utr|data|result)|error\W"
+    rb"|(n/?a|null)$"
 )
-_NOTICE_OPENINGS = [int.from_bytes(pair, "big") for pair in (b"se", b"un", b"no", b"er", b"n/")]
+_NOTICE_OPENINGS = [int.from_bytes(pair, "big") for pair in (b"se", b"un", b"no", b"er", b"n/", b"na", b"nu")]
 _LONGEST_NOTICE = 200
 _LOWER_CASE_BIT = 0x20
 # A word in lower case, or with one capital, that is not a run of nucleotide codes.

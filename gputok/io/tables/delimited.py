@@ -70,7 +70,11 @@ class TableText:
             for separator in _SEPARATORS
         )
         found = (heading for heading in readings if fits([name.lower() for name in heading.names]))
-        return min(found, key=self._doubts, default=None)
+        best = min(found, key=self._doubts, default=None)
+        if best and len(best.names) == 1:
+            # One name shows no separator, and rows such as `ACGT,1` must not pass for one cell.
+            return best._replace(separator="\t" if "\t" in self.first_line(after=best.line) else ",")
+        return best
 
     def _doubts(self, heading: Heading) -> tuple[bool, ...]:
         """A title can hold a column's name too, as in `Promoters: sequence, label`."""

@@ -29,6 +29,7 @@ _INTEGER = rb"[+-]?(?:0|[1-9][0-9]{0,17})"
 _FLOAT = rb"[+-]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf))"
 _FORMATTED = "(?:[+-]|\N{MINUS SIGN})?[0-9]+(?:(?:[.,' ]|\xa0|\u202f)[0-9]{3})*(?:[.,][0-9]+)? ?%?".encode()
 _BOOLEAN = rb"(?i:true|false)"
+_LONGEST_NUMBER = 30
 _MISSING_CELL = re.compile(rb"(?<![^\0])%b\0" % MISSING)
 
 
@@ -114,13 +115,12 @@ def first_mismatch(cells: Strings, pattern: bytes) -> int | None:
     return None if matched is None or matched.end() == len(cells.data) else cells.row_at(matched.end())
 
 
-def first_match(cells: Strings, pattern: bytes) -> int | None:
-    """The first row that the pattern matches whole."""
-    # Each cell but the first follows a zero byte, which the search can skip to.
-    if len(cells) and re.match(rb"(?:%b)\0" % pattern, cells.data):
-        return 0
-    found = re.search(rb"\0(?:%b)\0" % pattern, cells.data)
-    return None if found is None else cells.row_at(found.start() + 1)
+def first_short_match(cells: Strings, pattern: bytes) -> int | None:
+    """The first row that the pattern matches whole, among those no longer than a number."""
+    rows = np.flatnonzero(cells.lengths <= _LONGEST_NUMBER)
+    short = cells.take(rows)
+    found = re.search(rb"\0(?:%b)\0" % pattern, END + short.data)
+    return None if found is None else int(rows[short.row_at(found.start())])
 
 
 def parse_numbers(data: bytes, dtype: type[np.number[Any]]) -> NDArray[Any]:

@@ -93,9 +93,9 @@ class Frame:
             return cells
         values = cells.tolist()
         texts = list(map(str.strip if set(map(type, values)) == {str} else _as_text, values))
-        if "\0" in "".join(texts):
+        if len(strings := Strings.of(texts)) != len(texts):
             raise self.error(next(row for row, text in enumerate(texts) if "\0" in text), "a zero byte")
-        return Strings.of(texts)
+        return strings
 
     def place_of(self, row: int) -> str:
         return f"{self.label}, {self.unit} {self.places[row]}"

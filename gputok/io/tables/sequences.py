@@ -15,12 +15,14 @@ from gputok.io.sequences.notices import find_notice, find_prose, warn_of_words
 from gputok.io.sequences.reading import Part, read_blocks
 from gputok.io.strings import Strings
 from gputok.io.tables.delimited import Heading, TableText, split_line
-from gputok.io.tables.fields import LABEL_NAMES, MISSING, first_match
+from gputok.io.tables.fields import LABEL_NAMES, MISSING, first_short_match
 from gputok.io.tables.frame import ColumnName, Frame
 from gputok.io.tables.reading import TableSource, read_frame, read_frames
 
 _SEQUENCE_NAMES = ("sequence", "seq", "text")
 _RECORD_NAMES = ("name", "id")
+# NA and NULL are peptides too, so they get only the warning about words.
+_GAP = rb"(?!NA\0|NULL\0)" + MISSING
 _NUMBER = r"[+-]?\.?[0-9][0-9.]*(?:[eE][+-]?[0-9]+)?"
 
 
@@ -86,10 +88,12 @@ def find_sequences(frame: Frame, column: ColumnName | None) -> tuple[int, String
         cells = np.array([_as_sequence(frame, row, name, cell) for row, cell in enumerate(cells)], object)
     sequences = replace(frame, columns=[cells]).text(0)
     # Only a text file spells a gap with letters.
-    if (row := first_match(sequences, MISSING if isinstance(cells, Strings) else b"")) is not None:
+    if (row := first_short_match(sequences, _GAP if isinstance(cells, Strings) else b"")) is not None:
         found = f" ({sequences[row]!r})" if sequences[row] else ""
         raise frame.error(row, f"the sequence in column {name!r} is missing{found}. Remove the row")
-    if (row := first_match(sequences, _NUMBER.encode() + rb"|#[^\0]*")) is not None:
+    # A spreadsheet's error, or a row that was commented out.
+    marked = np.flatnonzero(np.frombuffer(sequences.data, np.uint8)[sequences.bounds[:-1]] == ord("#"))
+    if (row := int(marked[0]) if len(marked) else first_short_match(sequences, _NUMBER.encode())) is not None:
         cause = f"the column {name!r} has {sequences[row][:40]!r}, which is not a sequence"
         raise frame.error(row, f"{cause}. {frame.describe_columns()}")
     return number, sequences

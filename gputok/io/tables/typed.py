@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,19 +16,30 @@ from gputok.io.tables.delimited import TableText
 from gputok.io.tables.frame import Cells, Frame
 
 PARQUET_MAGIC, ARROW_MAGIC = b"PAR1", b"ARROW1"
-_JSON_ROWS = 1 << 12
+_JSON_ROWS = 1 << 9
 _ARROW_ROWS = 1 << 14
 
 
 def read_json_lines(text: TableText) -> Iterator[Frame]:
-    lines = ((number, line) for number, line in enumerate(text.lines_after(0), 1) if line.strip())
-    names: dict[str, Any] = {}
+    lines, first = text.lines_after(0), 1
+    names: dict[str, None] = {}
     while run := list(islice(lines, _JSON_ROWS)):
-        rows = [_json_object(text, number, line) for number, line in run]
-        for row in rows:
-            names.update(row)
-        columns = [_objects([row.get(name) for row in rows]) for name in names]
-        yield Frame(text.label, list(names), list(columns), np.array([number for number, _ in run]), "line")
+        places = first + np.flatnonzero([bool(line) and not line.isspace() for line in run])
+        rows = _json_objects(text, places.tolist(), list(filter(str.strip, run)))
+        names |= dict.fromkeys(chain.from_iterable(rows))
+        columns: list[Cells] = [_objects([row.get(name) for row in rows]) for name in names]
+        if rows:
+            yield Frame(text.label, list(names), columns, places, "line")
+        first += len(run)
+
+
+def _json_objects(text: TableText, numbers: list[int], lines: list[str]) -> list[dict[str, Any]]:
+    # One call for all is twice as fast. If it fails, a call for each finds the line.
+    with suppress(ValueError, RecursionError):
+        rows: list[Any] = json.loads(f"[{','.join(lines)}]")
+        if len(rows) == len(lines) and set(map(type, rows)) == {dict} and all(rows):
+            return rows
+    return [_json_object(text, number, line) for number, line in zip(numbers, lines, strict=True)]
 
 
 def _json_object(text: TableText, number: int, line: str) -> dict[str, Any]:
@@ -58,7 +70,7 @@ def read_object(table: Any, label: str) -> Iterator[Frame]:
     """By position: a data frame's index plays no part."""
     if hasattr(table, "iloc") and hasattr(table, "columns"):
         # pandas numbers the columns of a file that had no heading.
-        names = [name.strip() if isinstance(name, str) else "" for name in table.columns]
+        names = [_bare(name) if isinstance(name, str) else "" for name in table.columns]
         columns: list[Cells] = [_from_pandas(table.iloc[:, number]) for number in range(len(names))]
         yield Frame(label, names, columns, np.arange(len(table)))
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
@@ -66,6 +78,11 @@ def read_object(table: Any, label: str) -> Iterator[Frame]:
         yield from _arrow_frames(label, table.schema, table.to_batches(_ARROW_ROWS))
     else:
         raise TypeError(f"expected the path of a table, a DataFrame or an Arrow table, not {label}")
+
+
+def _bare(name: str) -> str:
+    """As in a text file, where `#CHROM` is `CHROM`."""
+    return name.strip().removeprefix("#")
 
 
 def _from_pandas(series: Any) -> NDArray[Any]:
@@ -78,7 +95,7 @@ def _from_pandas(series: Any) -> NDArray[Any]:
 def _arrow_frames(label: str, schema: Any, batches: Iterable[Any]) -> Iterator[Frame]:
     # pandas stores an index that is not a plain count as a column.
     kept = [number for number, name in enumerate(schema.names) if not name.startswith("__index_level_")]
-    names, first_row = [schema.names[number].strip() for number in kept], 0
+    names, first_row = [_bare(schema.names[number]) for number in kept], 0
     for batch in batches:
         rows = first_row + np.arange(len(batch))
         yield Frame(label, names, [_from_arrow(batch.column(number)) for number in kept], rows)

@@ -161,6 +161,12 @@ def test_the_index_is_the_token_that_holds_the_allele(genome, vcf, kind, is_turn
     assert torch.equal(batch["ref_index"], batch["alt_index"]) == (kind != "bpe")
 
 
+def test_small_batches_hold_the_same_windows(genome, vcf, dna):
+    variants = Variants(genome, vcf, 9, offset=7)
+    ids = torch.cat([batch["alt"].input_ids for batch in Loader(variants, dna, batch_size=4)])
+    assert torch.equal(ids, dna([sample["alt"] for sample in variants]).input_ids)
+
+
 def test_named_records(write, dna):
     records = Records(write("a.fa", ">a first\nACGT\n>é\nGG\n"), names=True, crop=3, reverse_complement=1)
     assert list(records) == [{"name": "a first", "sequence": b"CGT"}, {"name": "é", "sequence": b"CC"}]
