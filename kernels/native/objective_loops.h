@@ -5,19 +5,19 @@
  * loops over a block are plain C without branches, which the compiler vectorizes for each instruction set.
  */
 
-/* After a row's first block, the others start at whole turns of the output, so that their stores are aligned. */
+/* A longer row starts with a short block, so that the others start at whole turns of the output, and are aligned. */
 #define BLOCK 1024
-/* The cells of one turn of the widest vector loop. */
+/* Loops take this many cells at a turn, and none has a scalar rest, which would double the time of a short row. */
 #define TURN 64
 
 typedef struct {
     int64_t at, position, count; /* the first cell, its place in its row, and how many cells */
-    /* `count` rounded up to whole turns, if the cells after the block are still to be written. A scalar loop for the
-     * rest of a short row would take as long as the vector loop. */
-    int64_t written;
     /* One token more than `count` where the labels are shifted. Nothing after them is wanted. */
     _Alignas(64) int32_t ids[BLOCK + 2 * TURN];
     _Alignas(64) uint8_t wanted[BLOCK + 2 * TURN];
+    _Alignas(64) int32_t fates[BLOCK]; /* only for spans */
+    _Alignas(64) uint8_t is_replaced[BLOCK];
+    _Alignas(64) int64_t labels[BLOCK];
 } Block;
 
 INLINE int64_t whole_turns(int64_t count) { return (count + TURN - 1) & -TURN; }
@@ -53,16 +53,17 @@ TARGET INLINE void find_wanted(const Objective *objective, Block *block, int64_t
         block->wanted[i] = objective->wanted[LESSER((uint32_t)block->ids[i], objective->wanted_count - 1)];
 }
 
-/* For each cell, the lowest of the `span` draws from its own on. */
-TARGET static void draw_spans(const Block *block, int64_t span, uint64_t key, int32_t *restrict fates) {
+/* Fills `fates`: for each cell, the lowest of the `span` draws from its own on. */
+TARGET static void draw_spans(Block *block, int64_t span, uint64_t key) {
     _Alignas(64) int32_t draws[2 * BLOCK];
-    for (int64_t i = 0; i < block->written; i++) fates[i] = INT32_MAX;
+    const int64_t count = whole_turns(block->count);
+    for (int64_t i = 0; i < count; i++) block->fates[i] = INT32_MAX;
     for (int64_t done = 0; done < span; done += BLOCK) {
-        const int64_t steps = LESSER(span - done, BLOCK), count = whole_turns(block->written + steps);
+        const int64_t steps = LESSER(span - done, BLOCK);
         uint32_t position = (uint32_t)(block->position + done);
-        for (int64_t i = 0; i < count; i++) draws[i] = draw(position++, (uint32_t)key, (uint32_t)(key >> 32));
+        for (int64_t i = 0; i < whole_turns(count + steps); i++) draws[i] = draw(position++, (uint32_t)key, (uint32_t)(key >> 32));
         for (int64_t step = 0; step < steps; step++)
-            for (int64_t i = 0; i < block->written; i++) fates[i] = LESSER(fates[i], draws[step + i]);
+            for (int64_t i = 0; i < count; i++) block->fates[i] = LESSER(block->fates[i], draws[step + i]);
     }
 }
 
@@ -81,65 +82,84 @@ TARGET INLINE int find_ones(const uint8_t *flags, int64_t count, int *found) {
     return total;
 }
 
-/* Without `fates`, each cell's own draw decides. */
-TARGET INLINE void mask_cells(const Objective *objective, const Block *restrict block, uint64_t key,
-                              const int32_t *restrict fates, int64_t *restrict out, int64_t *restrict labels,
-                              int64_t *restrict mask, uint8_t *restrict is_replaced) {
-    const int32_t masked = objective->masked, replaced = objective->replaced, chosen = objective->chosen;
-    const int32_t mask_id = objective->mask_id;
-    const int64_t count = block->written;
-    uint32_t position = (uint32_t)block->position;
-    for (int64_t i = 0; i < count; i++, position++) {
-        const int32_t drawn = fates ? fates[i] : draw(position, (uint32_t)key, (uint32_t)(key >> 32));
-        const int32_t id = block->ids[i], fate = choose(-block->wanted[i], drawn, chosen);
-        labels[i] = choose(is_below(fate, chosen), id, IGNORED);
-        out[i] = choose(is_below(fate, masked), mask_id, id);
+enum { CAUSAL, MASKED_TOKENS, MASKED_SPANS };
+
+/* The TURN cells from `first` in the block. */
+TARGET INLINE void label_turn(const Objective *objective, Block *restrict block, int64_t first, uint64_t key,
+                              int64_t *restrict out, int64_t *restrict mask, int way) {
+    uint32_t position = (uint32_t)(block->position + first);
+    const int32_t *ids = block->ids + first, *fates = block->fates + first;
+    const uint8_t *wanted = block->wanted + first;
+    int64_t *labels = block->labels + first;
+    uint8_t *is_replaced = block->is_replaced + first;
+    for (int64_t i = 0; i < TURN; i++, position++) {
         mask[i] = 1;
-        is_replaced[i] = is_below(fate, replaced) & ~is_below(fate, masked) & 1;
+        if (way == CAUSAL) {
+            out[i] = ids[i];
+            labels[i] = choose(-wanted[i + objective->shift], ids[i + objective->shift], IGNORED);
+            continue;
+        }
+        const int32_t drawn = way == MASKED_SPANS ? fates[i] : draw(position, (uint32_t)key, (uint32_t)(key >> 32));
+        const int32_t id = ids[i], fate = choose(-wanted[i], drawn, objective->chosen);
+        out[i] = choose(is_below(fate, objective->masked), objective->mask_id, id);
+        labels[i] = choose(is_below(fate, objective->chosen), id, IGNORED);
+        is_replaced[i] = is_below(fate, objective->replaced) & ~is_below(fate, objective->masked) & 1;
     }
 }
 
-TARGET static void write_masked(const Objective *objective, const Block *block, uint64_t key, int64_t *out, int64_t *mask) {
-    _Alignas(64) uint8_t is_replaced[BLOCK];
-    _Alignas(64) int32_t fates[BLOCK];
-    int64_t *labels = objective->labels + block->at;
-    memset(is_replaced + whole_turns(block->count) - TURN, 0, TURN);
+/* Ids and mask of `count` cells, in the output's own type. */
+TARGET static __attribute__((noinline)) void copy_narrowed(const Placement *job, const int64_t *restrict ids, int64_t at, int64_t count) {
+    void *out = job->out;
+    for (int64_t i = 0, item_size = job->item_size; i < count; i++) store_item(out, at + i, ids[i], (int)item_size);
+    if (job->mask) fill_any(job, job->mask, at, count, 1);
+}
+
+/* Writes ids, labels and mask. The last turn runs on into later cells, if they lie before `last`. */
+TARGET INLINE void write_turns(const Placement *job, Block *block, uint64_t key, int64_t last, int way) {
+    /* Copies, which the stores cannot alias, stay in registers. */
+    const Objective *shared = job->objective;
+    const Objective objective = {.masked = shared->masked, .replaced = shared->replaced, .chosen = shared->chosen,
+                                 .mask_id = shared->mask_id, .shift = shared->shift, .labels = shared->labels};
+    /* Streamed and ordinary stores to one cache line stall each other, which a short row would do too often. */
+    const bool streams = job->streams && block->at % TURN == 0 && (block->position || block->count % TURN == 0);
+    _Alignas(64) int64_t spare_ids[TURN], spare_mask[TURN];
+    for (int64_t first = 0, at = block->at; first < block->count; first += TURN, at += TURN) {
+        const int64_t count = LESSER(block->count - first, TURN);
+        const bool is_in_place = job->item_size == sizeof(int64_t) && at + TURN <= last;
+        label_turn(&objective, block, first, key, is_in_place ? (int64_t *)job->out + at : spare_ids,
+                   is_in_place && job->mask ? (int64_t *)job->mask + at : spare_mask, way);
+        const uint8_t *labels = (const uint8_t *)(block->labels + first);
+        uint8_t *out = (uint8_t *)(objective.labels + at);
+        if (LANES > 1 && streams && count == TURN)
+            for (size_t i = 0; i < TURN * sizeof(int64_t); i += LANES) store_widened(out + i, load_bytes(labels + i), 1, true);
+        else if (LANES > 1 && at + TURN <= last)
+            for (size_t i = 0; i < TURN * sizeof(int64_t); i += LANES) store_widened(out + i, load_bytes(labels + i), 1, false);
+        else
+            memcpy(out, labels, (size_t)count * sizeof(int64_t));
+        if (!is_in_place) copy_narrowed(job, spare_ids, at, count);
+    }
+}
+
+TARGET static void write_block(const Placement *job, Block *block, int64_t row, int64_t last) {
+    const Objective *objective = job->objective;
+    if (!objective->keys) {
+        write_turns(job, block, 0, last, CAUSAL);
+        return;
+    }
+    const uint64_t key = objective->keys[row];
     if (objective->span == 1) {
-        mask_cells(objective, block, key, NULL, out, labels, mask, is_replaced);
+        write_turns(job, block, key, last, MASKED_TOKENS);
     } else {
-        draw_spans(block, objective->span, key, fates);
-        mask_cells(objective, block, key, fates, out, labels, mask, is_replaced);
+        draw_spans(block, objective->span, key);
+        write_turns(job, block, key, last, MASKED_SPANS);
     }
     /* So few tokens are replaced that finding them costs less than drawing a replacement for each. */
     int found[BLOCK + 4];
-    for (int i = 0, total = find_ones(is_replaced, block->count, found); i < total; i++) {
-        uint64_t bits = (uint64_t)draw((uint32_t)(block->position + found[i]), (uint32_t)(key >> 32), (uint32_t)key);
-        out[found[i]] = objective->replacements[bits * objective->replacement_count >> DRAW_BITS];
+    for (int i = 0, total = find_ones(block->is_replaced, block->count, found); i < total; i++) {
+        const uint64_t bits = (uint64_t)draw((uint32_t)(block->position + found[i]), (uint32_t)(key >> 32), (uint32_t)key);
+        const int32_t other = objective->replacements[bits * objective->replacement_count >> DRAW_BITS];
+        store_item(job->out, block->at + found[i], other, job->item_size);
     }
-}
-
-TARGET static void write_causal(const Block *restrict block, bool shift, int64_t *restrict out, int64_t *restrict labels,
-                                int64_t *restrict mask) {
-    for (int64_t i = 0, count = block->written; i < count; i++) {
-        labels[i] = choose(-block->wanted[i + shift], block->ids[i + shift], IGNORED);
-        out[i] = block->ids[i];
-        mask[i] = 1;
-    }
-}
-
-/* The loops above write int64. Narrower ids and masks, and a mask that nobody wants, go to a buffer first. */
-TARGET INLINE void write_block(const Placement *job, const Block *block, int64_t row) {
-    const Objective *objective = job->objective;
-    const int item_size = job->item_size;
-    _Alignas(64) int64_t wide_ids[BLOCK], unused[BLOCK];
-    int64_t *out = item_size == 8 ? (int64_t *)job->out + block->at : wide_ids;
-    int64_t *mask = item_size == 8 && job->mask ? (int64_t *)job->mask + block->at : unused;
-    if (objective->keys) write_masked(objective, block, objective->keys[row], out, mask);
-    else write_causal(block, objective->shift, out, objective->labels + block->at, mask);
-    if (item_size == 8) return;
-    void *narrow = job->out;
-    for (int64_t i = 0, at = block->at, count = block->count; i < count; i++) store_item(narrow, at + i, wide_ids[i], item_size);
-    if (job->mask) fill_any(job, job->mask, block->at, block->count, 1);
 }
 
 /* Writes the share of lower case in each of `count` tokens of one text of a row, from `shares[0]` on. `from` counts
@@ -165,7 +185,6 @@ TARGET INLINE void shares_in_text(const Placement *job, const int64_t *part, int
 TARGET static void weigh_block(const Placement *job, const Block *block, const int64_t *plan) {
     const Objective *objective = job->objective;
     const int64_t count = block->count, from = block->position + objective->shift - job->before;
-    const int64_t *restrict labels = objective->labels + block->at;
     float *restrict weights = objective->weights + block->at, shares[BLOCK], lower_case = objective->lower_case;
     memset(shares, 0, (size_t)count * sizeof(float));
     if (objective->shares) {
@@ -176,7 +195,7 @@ TARGET static void weigh_block(const Placement *job, const Block *block, const i
         shares_in_text(job, plan + SECOND_TEXT, from - plan[FIRST_KEEP] - job->between, count, shares);
     }
     for (int64_t i = 0; i < count; i++)
-        weights[i] = ((1 - shares[i]) + shares[i] * lower_case) * (float)(1 + is_below((int32_t)labels[i], 0));
+        weights[i] = ((1 - shares[i]) + shares[i] * lower_case) * (float)(1 + is_below((int32_t)block->labels[i], 0));
 }
 
 /* Fills the block's `ids` and `wanted`. */
@@ -214,7 +233,8 @@ TARGET static void place_last_padding(const Placement *job, Cursor cursor) {
 }
 
 TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, int64_t end_row) {
-    Block block = {0};
+    Block block;
+    memset(block.ids, 0, sizeof block.ids);
     for (cursor.at = start_of(job, row); row < end_row; row++) {
         int64_t implied[PLAN_COLUMNS] = {0};
         const int64_t *plan = plan_of(job, row, implied), padding = padding_of(job, plan);
@@ -223,10 +243,9 @@ TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, 
         const Cells cells = advance(&cursor, length);
         for (int64_t done = 0; done < cells.count; done += block.count) {
             block.at = cells.at + done, block.position = cells.skip + done;
-            block.count = cells.count - done <= BLOCK ? cells.count - done : BLOCK - block.at % TURN;
-            block.written = LESSER(whole_turns(block.count), cursor.last - block.at);
+            block.count = cells.count <= BLOCK ? cells.count : LESSER(cells.count - done, block.at % TURN ? -block.at & (TURN - 1) : BLOCK);
             read_block(job, &block, plan, length);
-            write_block(job, &block, row);
+            write_block(job, &block, row, cursor.last);
             if (job->objective->weights) weigh_block(job, &block, plan);
         }
         if (padding && !job->pad_left) place_unlabelled(job, &cursor, padding);

@@ -10,6 +10,9 @@
 #define PLACED_CELLS_PER_TASK (1 << 15)
 /* Streaming stores run at half the speed of ordinary ones while the outputs fit a cache, and at twice beyond. */
 #define SMALLEST_STREAMED_BYTES (24 << 20)
+/* A training loop holds one batch while the next is written, and two large ones overflow a cache. Streaming just the
+ * labels keeps the rest in it, and uses the paths to cache and to memory at once: 64 x 8,192 take half the time. */
+#define FEWEST_STREAMED_LABELS (3 << 17)
 
 typedef struct {
     const Job *job;
@@ -122,7 +125,8 @@ static void place_share(void *context, size_t task) {
 void place(const Isa *isa, Placement *placement, int threads) {
     size_t rows = placement->packed ? 1 : (size_t)placement->rows, cells = rows * (size_t)placement->width;
     if (!cells) return;
-    placement->streams = cells * (size_t)placement->item_size * (placement->mask ? 2 : 1) >= SMALLEST_STREAMED_BYTES;
+    placement->streams = placement->objective ? cells >= FEWEST_STREAMED_LABELS
+                                              : cells * (size_t)placement->item_size * (placement->mask ? 2 : 1) >= SMALLEST_STREAMED_BYTES;
     /* Whole rows are placed faster, so rows are cut only if there are too few to share evenly. */
     size_t tasks = task_count(cells, PLACED_CELLS_PER_TASK, threads), units = rows >= tasks ? rows : cells;
     Placing placing = {isa, placement, units, cells / units, tasks};

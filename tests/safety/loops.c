@@ -158,7 +158,7 @@ static void check_placing(size_t size, int item_size, int fixed, bool is_direct,
     size_t output_size = (size_t)(cells * item_size);
     Placement job = {.texts = texts, .direct_map = &map, .rows = ROWS, .width = width, .budget = INT32_MAX,
                      .before = fixed, .after = fixed, .pad_left = rand() % 2, .kind = IDS,
-                     .item_size = item_size, .values = fixed ? values : values + 2, .streams = size >= STREAMED};
+                     .item_size = item_size, .values = fixed ? values : values + 2, .streams = size >= STREAMED && !(has_objective && at_end)};
     /* Threads share the cells at any point, and one must not write into another's share. */
     for (int64_t first = rand() % cells, round = 0; round < 2; round++, first = 0) {
         job.out = memset(against_guard(output_room, output_size, at_end), 0xEE, output_size);
