@@ -7,7 +7,6 @@ from loading.kit import (
     CODONS,
     ESM_ENTRIES,
     KMER_ENTRIES,
-    as_tokenizers,
     bare,
     bert_folder,
     esm_folder,
@@ -19,8 +18,8 @@ from loading.kit import (
 )
 from transformers import AutoTokenizer
 
+import gputok
 from gputok import Tokenizer, UnsupportedTokenizerError
-from gputok.loading import load_live, load_pretrained
 from gputok.loading.classes.choosing import CLASS_BY_MODEL_TYPE
 
 
@@ -69,8 +68,11 @@ def test_esm_with_a_token_that_holds_another(entries, added, special, tmp_path):
     near_misses = [token[:at] + "x" + token[at:] for token in added for at in range(len(token))]
     assert any(reference.tokenize(text) == [text] for text in near_misses)
     texts = texts_for([*entries, *added, *near_misses], count=300)
-    for source in (load_pretrained(tmp_path), load_live(reference)):
-        assert [row.ids for row in as_tokenizers(source).encode_batch(texts)] == reference(texts)["input_ids"]
+    later = gputok.AutoTokenizer.from_pretrained(esm_folder(tmp_path / "base", entries))
+    later.add_tokens(added, special_tokens=special)
+    assert later(texts) == reference(texts)
+    for tok in (Tokenizer.from_pretrained(tmp_path), Tokenizer.from_hf(reference)):
+        assert ids(tok, texts) == reference(texts)["input_ids"]
 
 
 ESM_REFUSALS = {

@@ -1,12 +1,14 @@
 """Classes that models bring as their own code. Each stand-in here states the rule of the published class."""
 
+import re
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 import transformers
-from loading.kit import ids, texts_for, write
+from loading.kit import ESM_ENTRIES, ids, texts_for, write
 
-from gputok import Tokenizer, UnsupportedTokenizerError
+from gputok import AutoTokenizer, Tokenizer, UnknownCharacterError, UnsupportedTokenizerError
 
 MULTIMOLECULE_START = ["<pad>", "<cls>", "<eos>", "<unk>", "<mask>", "<null>"]
 
@@ -84,6 +86,53 @@ def test_multimolecule(make, tmp_path):
         assert ids(tok, texts) == reference(texts)["input_ids"]
         assert ids(tok, texts, texts[::-1]) == reference(texts, texts[::-1])["input_ids"]
         assert (tok.vocab_size, tok.all_special_ids) == (reference.vocab_size, reference.all_special_ids)
+
+
+def test_multimolecule_s_codons_have_to_be_whole(tmp_path):
+    reference = rna(nmers=3, codon=True)
+    texts = ["ATGgcc<mask>UAA", "AXG", ""]
+    for tok in (Tokenizer.from_hf(reference), Tokenizer.from_pretrained(reference.saved_in(tmp_path))):
+        assert ids(tok, texts) == reference(texts)["input_ids"]
+        with pytest.raises(ValueError, match="multiple of 3"):
+            tok(["ATG", "ATGG"])
+
+
+def test_generator(tmp_path):
+    words = "oov s /s pad mask bog eog bok eok + - cds pseudo tRNA rRNA ncRNA miscRNA"
+    words += " mam vrt inv pln fng prt arc bct mit plt plm vir sp0 sp1 sp2"
+    markers = [f"<{word}>" for word in words.split()]
+
+    class DNAKmerTokenizer(ListedTokenizer):
+        def _tokenize(self, text):
+            return re.findall("|".join([*map(re.escape, markers), "[A-Z]{1,3}", "."]), text, re.DOTALL)
+
+    entries = [*markers, *map("".join, product("ATCG", repeat=3))]
+    reference = DNAKmerTokenizer(entries, "<oov>", bos_token="<s>", eos_token="</s>", k=3)
+    texts = texts_for(entries, count=200)
+    for tok in (Tokenizer.from_hf(reference), Tokenizer.from_pretrained(reference.saved_in(tmp_path))):
+        assert ids(tok, texts, texts[::-1]) == reference(texts, texts[::-1])["input_ids"]
+    # The published folder has no vocabulary, so the model's size of it has to fit.
+    (tmp_path / "vocab.txt").unlink()
+    tok = AutoTokenizer.from_pretrained(write(tmp_path, config={"vocab_size": 96}), trust_remote_code=True)
+    assert tok.decode(tok.encode("ATGNNNCC<cds>")) == "<s>ATG<oov><oov><cds></s>"
+
+
+@pytest.mark.parametrize("append_eos", [False, True])
+def test_fair_esm(append_eos):
+    def encode(text):
+        return [ESM_ENTRIES.index(piece) for piece in re.findall(r"<\w+>|\S", text)]
+
+    alphabet = SimpleNamespace(all_toks=ESM_ENTRIES, prepend_bos=True, append_eos=append_eos, encode=encode)
+    tok = Tokenizer.from_hf(alphabet)
+    assert tok(["MK <mask>V", "M"]).input_ids.tolist() == [
+        [0, 20, 15, 32, 7, *[2] * append_eos],
+        [0, 20, *[2] * append_eos, 1, 1, 1],
+    ]
+    with pytest.raises(UnknownCharacterError):
+        tok("MJ")
+    alphabet.encode = lambda text: encode(text)[::-1]
+    with pytest.raises(UnsupportedTokenizerError, match="other ids"):
+        Tokenizer.from_hf(alphabet)
 
 
 def test_ntv3(tmp_path):

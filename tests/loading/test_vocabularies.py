@@ -1,10 +1,11 @@
 import pickle
+import re
 
 import pytest
 from loading.kit import BERT_SPECIALS, CODONS, ids, texts_for, write
 from transformers import AutoTokenizer
 
-from gputok import Tokenizer
+from gputok import Tokenizer, UnknownCharacterError
 
 ENTRIES = [*CODONS, *"ACGT", "AC", "é", "<+>"]
 BERT_LIKE = {"template": "[CLS] $A [SEP]", "unk_token": "[UNK]"}
@@ -44,6 +45,22 @@ def test_each_split_gives_the_ids_of_its_rule_and_keeps_them_when_saved(split, t
         assert ids(each, texts) == expected
     for each in (tok.to_hf(), AutoTokenizer.from_pretrained(tmp_path)):
         assert each(texts)["input_ids"] == expected
+
+
+def test_the_pieces_of_a_pattern_are_its_matches():
+    pattern = r"(\[[^\]]+]|AC?|[GT]{3}|<.*?>|[a-z])"
+    tok, texts = Tokenizer.from_vocab(ENTRIES, pattern=pattern, **BERT_LIKE), texts_for(ENTRIES, count=200)
+    assert ids(tok, texts) == [numbers(["[CLS]", *re.findall(pattern, text), "[SEP]"]) for text in texts]
+
+
+@pytest.mark.parametrize("rule", [*({"split": split} for split in RULES), {"pattern": r"\w+"}], ids=str)
+def test_with_no_unknown_token_an_unknown_piece_raises(rule, tmp_path):
+    tok = Tokenizer.from_vocab(ENTRIES, **rule)
+    tok.save_pretrained(tmp_path)
+    for each in (tok, tok.to_hf(), Tokenizer.from_pretrained(tmp_path)):
+        assert each.encode("A") == numbers("A")
+        with pytest.raises(UnknownCharacterError):
+            each(["A", "Ax"])
 
 
 def test_special_tokens_are_found_before_the_cut_and_skipped_in_decoding():
