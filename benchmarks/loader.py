@@ -1,4 +1,4 @@
-"""From a FASTA file to masked batches on a CPU, against the usual stack and a hand-written NumPy loader.
+"""Training batches on a CPU, against only filling their tensors, the usual stack and hand-written NumPy.
 
     python benchmarks/loader.py             # speed, on one thread and without workers
     python benchmarks/loader.py --memory    # opening a 3 GB genome, and memory over an epoch (Linux)
@@ -9,6 +9,7 @@ It exits with status 1 if a target is missed.
 from __future__ import annotations
 
 import argparse
+import itertools
 import mmap
 import os
 import re
@@ -17,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,14 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from gputok import Tokenizer
-from gputok.data import Loader, MaskedLM, Windows
+from gputok.cli import main as run_command
+from gputok.data import CausalLM, Loader, MaskedLM, Shards, Windows
 
 ROWS, LENGTH, LINE = 64, 8192, 60
 HEADER = b">chr1\n"
-ROUNDS = 9
+ROUNDS, BATCHES = 9, 100
+EPOCHS = itertools.count()
+MAIN = "Masked, from FASTA"
 
 
 def write_genome(path: Path, megabases: int, contigs: int = 1) -> int:
@@ -121,38 +125,72 @@ def check_same_work(loaders: dict[str, Iterable[Any]], windows: Windows, tok: To
             raise SystemExit(f"{name} gives other batches than the rest")
 
 
-def megabases_per_second(batches: Iterable[Any], count: int) -> float:
+def megatokens_per_second(batches: Iterable[Any], count: int) -> float:
     # All of them run on one thread, and processor time is spared most of what else the machine is doing.
     start = time.process_time()
-    rows = sum(len(batch["labels"]) for batch in islice(batches, count))
-    return rows * LENGTH / (time.process_time() - start) / 1e6
+    tokens = sum(batch["labels"].numel() for batch in itertools.islice(batches, count))
+    return tokens / (time.process_time() - start) / 1e6
+
+
+def next_epoch(loader: Loader) -> float:
+    loader.set_epoch(next(EPOCHS))
+    return megatokens_per_second(loader, BATCHES)
+
+
+def floor_of(loader: Loader) -> Callable[[], float]:
+    """Only fills one batch's tensors, again and again."""
+    tensors = [value.clone() for value in next(iter(loader)).values() if torch.is_tensor(value)]
+    filled = (
+        {"labels": max([tensor.fill_(1) for tensor in tensors], key=torch.numel)}
+        for _ in itertools.repeat(None)
+    )
+    return lambda: megatokens_per_second(filled, BATCHES)
+
+
+def our_loaders(path: Path, tok: Tokenizer) -> dict[str, Loader]:
+    corpus = path.with_name("corpus")
+    run_command(
+        ["encode", "-t", "dna", str(path), "--window", str(LENGTH), "--drop-short", "-qo", str(corpus)]
+    )
+    windows, shards = Windows(path, LENGTH, reverse_complement=0.5), Shards(corpus)
+    kinds: dict[str, tuple[Any, dict[str, Any]]] = {
+        MAIN: (windows, {"objective": MaskedLM()}),
+        "Masked, resident": (windows, {"objective": MaskedLM(), "resident": True}),
+        "Causal, from FASTA": (windows, {"objective": CausalLM(letters="ACGT")}),
+        "Masked, from shards": (shards, {"objective": MaskedLM()}),
+        "Causal and packed, from shards": (shards, {"objective": CausalLM(), "packed": True}),
+    }
+    return {
+        name: Loader(data, tok, batch_size=ROWS, shuffle=True, **more) for name, (data, more) in kinds.items()
+    }
 
 
 def measure_speed(path: Path, tok: Tokenizer) -> bool:
     size = write_genome(path, 64)
-    settings: dict[str, Any] = {"batch_size": ROWS, "objective": MaskedLM(), "shuffle": True}
-    ordinary = Loader(Windows(path, LENGTH), tok, **settings)
-    resident = Loader(Windows(path, LENGTH), tok, resident=True, **settings)
-    usual = usual_stack(path, size, tok)
-    loaders = {"gputok": ordinary, "NumPy": numpy_loader(path, size, tok), "transformers": usual}
-    check_same_work(loaders, ordinary.dataset, tok)
-    runs: dict[str, Callable[[], float]] = {
-        "gputok": lambda: megabases_per_second(ordinary, 100),
-        "gputok, resident": lambda: megabases_per_second(resident, 100),
-        "hand-written NumPy": lambda: megabases_per_second(numpy_loader(path, size, tok), 100),
-        "pyfaidx + transformers": lambda: megabases_per_second(usual, 1),
+    windows, usual = Windows(path, LENGTH), usual_stack(path, size, tok)
+    plain = Loader(windows, tok, batch_size=ROWS, objective=MaskedLM(), shuffle=True)
+    check_same_work({"gputok": plain, "NumPy": numpy_loader(path, size, tok), "usual": usual}, windows, tok)
+    ours = our_loaders(path, tok)
+    runs = {name: partial(next_epoch, loader) for name, loader in ours.items()}
+    runs |= {f"floor {name}": floor_of(loader) for name, loader in ours.items()}
+    peers = {
+        "Masked, hand-written NumPy": lambda: megatokens_per_second(numpy_loader(path, size, tok), BATCHES),
+        "Masked, pyfaidx and transformers": lambda: megatokens_per_second(usual, 1),
     }
     # Taking turns lets a busy moment slow them all alike. The first round only warms up.
-    rounds = [{name: run() for name, run in runs.items()} for _ in range(ROUNDS + 1)][1:]
-    print(f"{ROWS} windows of {LENGTH:,} bases a batch, median of {ROUNDS} rounds")
-    for name in runs:
-        print(f"{name:24} {statistics.median(rates[name] for rates in rounds):7.1f} M bases/s")
-    met = True
-    for name, target in (("pyfaidx + transformers", 100), ("hand-written NumPy", 1.3)):
-        ratio = statistics.median(rates["gputok"] / rates[name] for rates in rounds)
-        print(f"gputok against {name}: {ratio:.2f}x (target {target}x)")
-        met &= ratio >= target
-    return met
+    rounds = [{name: run() for name, run in (runs | peers).items()} for _ in range(ROUNDS + 1)][1:]
+
+    def median(name: str, against: str | None = None) -> float:
+        return statistics.median(rates[name] / (rates[against] if against else 1) for rates in rounds)
+
+    print(f"{ROWS} rows of {LENGTH:,} bases a batch, in M tokens/s, median of {ROUNDS} rounds")
+    for name in ours:
+        print(
+            f"{name:34} {median(name):7,.0f}  {median(name, f'floor {name}'):.2f} of the floor (target 0.5)"
+        )
+    for name in peers:
+        print(f"{name:34} {median(name):7,.1f}  gputok is {median(MAIN, name):,.1f}x")
+    return all(median(name, f"floor {name}") >= 0.5 for name in ours)
 
 
 def private_megabytes() -> float:
