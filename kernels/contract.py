@@ -152,6 +152,8 @@ class Placed(NamedTuple):
     positions: Tensor | None = None
     labels: Tensor | None = None  # int64
     weights: Tensor | None = None  # float32: the weight of each label's token, and 0 where there is no label
+    # `row_bounds`, if packed with positions, from a back end that had a copy to send them with.
+    bounds: Tensor | None = None
 
 
 class Tokens(Protocol):
@@ -189,6 +191,16 @@ class Backend(Protocol):
 def output_shape(layout: Layout, channel: Channel) -> tuple[int, ...]:
     rows = 1 if layout.packed else layout.rows
     return (rows, layout.width, 2) if channel.kind == OFFSETS else (rows, layout.width)
+
+
+def row_bounds(layout: Layout) -> NDArray[np.int32]:
+    """Where each packed row starts, and the last ends. Padding is one more row, so no token attends to it."""
+    assert layout.plan is not None
+    ends = layout.plan[:, ROW_END]
+    is_padded = len(ends) > 0 and int(ends[-1]) < layout.width
+    bounds = np.full(len(ends) + 1 + is_padded, layout.width, np.int32)
+    bounds[0], bounds[1 : len(ends) + 1] = 0, ends
+    return bounds
 
 
 def place_plain(tokens: Tokens, layout: Layout, kind: int, dtype: torch.dtype = torch.int64) -> Tensor:

@@ -5,15 +5,14 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-
-from gputok.kernels.tables import Int64s
 
 _KEPT: dict[tuple[Any, ...], Tensor] = {}
 
@@ -35,14 +34,33 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
 
 
-def upload_together(arrays: Sequence[Int64s | Tensor | None], device: torch.device) -> list[Tensor | None]:
-    """Sends all that are arrays in one copy, since a small copy costs the host as much as a launch."""
+def upload_together(
+    arrays: Sequence[NDArray[np.integer] | Tensor | None], device: torch.device
+) -> list[Tensor | None]:
+    """Sends all that are arrays in one copy, since a small copy costs the host as much as a launch.
+
+    They are int32 or int64, and each starts on a multiple of 16 bytes.
+    """
     on_host = [array for array in arrays if isinstance(array, np.ndarray)]
     parts: Iterator[Tensor] = iter(())
     if on_host:
-        sent = upload(np.concatenate(on_host, axis=None), device)
-        parts = iter(sent.split_with_sizes([array.size for array in on_host]))
-    return [next(parts).view(array.shape) if isinstance(array, np.ndarray) else array for array in arrays]
+        is_cuda = device.type == "cuda"
+        if is_cuda:
+            require_no_capture()
+        *starts, size = accumulate((-(-array.nbytes // 16) * 2 for array in on_host), initial=0)
+        staged = torch.empty(size, dtype=torch.int64, device="cpu", pin_memory=is_cuda)
+        memory = staged.numpy()
+        for array, start in zip(on_host, starts, strict=True):
+            np.ndarray(array.shape, array.dtype, memory, start * 8)[...] = array
+        sent = staged.to(device, non_blocking=is_cuda)
+        parts = map(partial(_part_of, sent), on_host, starts)
+    return [next(parts) if isinstance(array, np.ndarray) else array for array in arrays]
+
+
+def _part_of(sent: Tensor, array: NDArray[np.integer], start: int) -> Tensor:
+    if array.itemsize == 4:
+        sent, start = sent.view(torch.int32), start * 2
+    return sent[start : start + array.size].view(array.shape)
 
 
 def download(tensor: Tensor) -> NDArray[Any]:

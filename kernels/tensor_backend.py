@@ -25,6 +25,7 @@ from gputok.kernels.torch_objective import place_and_label
 # The rows of a header, which is int64 [3, B]: each text's number of tokens, where its first lies, its state.
 COUNTS, SOURCES, STATES = range(3)
 # A text's state says where its ids are.
+REVERSED: Final = -1  # As DIRECT, on the minus strand: SOURCES is the last byte. Only Triton's host sets it.
 DIRECT: Final = 0  # They are `direct_ids` of its bytes, and SOURCES counts in the data.
 STORED: Final = 1  # They are in `ids`, where SOURCES counts.
 FLAGGED: Final = 2  # As STORED, and the text raised a watched flag.
@@ -77,8 +78,8 @@ class TensorTokens(ABC):
 
     def replace(self, texts: Int64s, tokens: FlatTokens) -> None:
         """Uses the host's tokens for the numbered texts."""
-        assert self.ids is not None
         header, counts = self.device_header(), tokens.counts
+        assert self.ids is not None
         sources = len(self.ids) + np.cumsum(counts) - counts
         columns = np.stack([counts, sources, np.full_like(counts, STORED)])
         header[:, upload(texts, header.device)] = upload(columns, header.device)
@@ -141,9 +142,12 @@ class TensorBackend(ABC):
         is_unbounded = spans.starts is not None and spans.longest == spans.data.shape[0]
         return is_unbounded and spans.capacity > _FREE_CAPACITY and self._needs_scratch()
 
+    def _on_plus_strand(self, spans: Spans) -> Spans:
+        return span_ops.on_plus_strand(spans)
+
     def _from_device(self, spans: Spans, watch: int, offsets: bool) -> TensorTokens:
         if spans.strands is not None:
-            spans = span_ops.on_plus_strand(spans)
+            spans = self._on_plus_strand(spans)
         spans = span_ops.measured(spans) if self._must_measure(spans) else spans
         spans = span_ops.beside_data(spans)
         watched = watch | self._host_flags(offsets)

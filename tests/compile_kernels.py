@@ -28,6 +28,7 @@ from support import specimens
 from support.cases import fixed
 
 from gputok import Tokenizer
+from gputok.data import CausalLM, Loader, MaskedLM
 
 EXTRAS = {"return_offsets_mapping": True, "return_token_type_ids": True}
 # Rows, bytes in a row, and bytes by which the tensor is off its alignment.
@@ -39,6 +40,10 @@ def encode(tok, rows, width, misalignment=0, **options):
     tok.encode_bytes(data, torch.full((rows,), width), **options)
 
 
+def load(tok, objective, **options):
+    next(iter(Loader(["ACGT\n"], tok, batch_size=1, objective=objective, **options)))
+
+
 def launch_every_kernel(every_variant):
     tokenizers = specimens.every_kind("triton")
     for rows, width, misalignment in SHAPES:
@@ -46,7 +51,12 @@ def launch_every_kernel(every_variant):
     for name in tokenizers if every_variant else specimens.REACHING_EVERY_KERNEL:
         for width in (1, 5000):
             encode(tokenizers[name], 2, width, **fixed(16))
+    load(tokenizers["dna"], MaskedLM(softmask_weight=0.5), packed=True)
+    load(tokenizers["6-mers"], CausalLM(), **fixed(600))
     if every_variant:
+        load(tokenizers["dna"], CausalLM(softmask_weight=0.5), **fixed(600))
+        load(tokenizers["dna"], MaskedLM(), **fixed(600))
+        tokenizers["dna"](["AC"], ["GT"], **EXTRAS)
         for width in (5, 5000):
             encode(tokenizers["bytes"], 2, width, packed=True, **EXTRAS)
         overflow = {"return_overflowing_tokens": True, **fixed(9)}

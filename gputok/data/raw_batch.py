@@ -76,6 +76,8 @@ class Sequences:
     minus: NDArray[np.bool_] | None = None
     # For chunks of stored ids: the places in `data` at which stored rows start, in ascending order.
     breaks: Integers | None = None
+    # For a resident genome: every byte value in `data`.
+    alphabet: bytes | None = None
 
     @classmethod
     def of_bytes(cls, rows: Sequence[bytes | bytearray]) -> Sequences:
@@ -101,10 +103,10 @@ class Sequences:
     @classmethod
     def concatenate(cls, parts: Sequence[Sequences]) -> Sequences:
         """Spans of one buffer stay where they are. Those of several are copied into a new one."""
-        data, breaks = parts[0].data, parts[0].breaks
+        data, breaks, alphabet = parts[0].data, parts[0].breaks, parts[0].alphabet
         if any(part.data is not data for part in parts):
             parts = [part if part.is_compact() else part.plain() for part in parts]
-            data = torch.cat([part.data for part in parts])
+            data, alphabet = torch.cat([part.data for part in parts]), None
             placed = list(zip(parts, accumulate((len(part.data) for part in parts), initial=0), strict=False))
             moved = [part.breaks + at for part, at in placed if part.breaks is not None]
             breaks = np.concatenate(moved) if moved else None
@@ -112,7 +114,7 @@ class Sequences:
         starts, lengths, present, minus = map(
             np.concatenate, zip(*(part.columns() for part in parts), strict=True)
         )
-        return cls.of_spans(data, starts, lengths, present, minus, breaks)
+        return cls.of_spans(data, starts, lengths, present, minus, breaks, alphabet)
 
     @classmethod
     def of_spans(
@@ -123,13 +125,13 @@ class Sequences:
         present: Integers | None,
         minus: NDArray[np.bool_] | None,
         breaks: Integers | None = None,
+        alphabet: bytes | None = None,
     ) -> Sequences:
         """Leaves out `present` and `minus` where they change nothing."""
         is_padded = present is not None and np.count_nonzero(present < lengths)
         is_turned = minus is not None and np.count_nonzero(minus)
-        return cls(
-            data, starts, lengths, present if is_padded else None, minus if is_turned else None, breaks
-        )
+        present, minus = present if is_padded else None, minus if is_turned else None
+        return cls(data, starts, lengths, present, minus, breaks, alphabet)
 
     def columns(self) -> tuple[Integers, Integers, Integers, NDArray[np.bool_]]:
         present = self.lengths if self.present is None else self.present
@@ -139,7 +141,8 @@ class Sequences:
     def take(self, rows: Rows) -> Sequences:
         present = None if self.present is None else self.present[rows]
         minus = None if self.minus is None else self.minus[rows]
-        return self.of_spans(self.data, self.starts[rows], self.lengths[rows], present, minus, self.breaks)
+        starts, lengths = self.starts[rows], self.lengths[rows]
+        return self.of_spans(self.data, starts, lengths, present, minus, self.breaks, self.alphabet)
 
     def are_rows(self) -> bool:
         """Whether the spans are equally long, and follow one another from the start of `data`."""
@@ -203,7 +206,8 @@ class Sequences:
         own = self if self.present is None else self.plain()
         strands = None if own.minus is None else Strands(own.minus, COMPLEMENT)
         starts, lengths = torch.from_numpy(own.starts), torch.from_numpy(own.lengths)
-        return Spans(own.data, starts, lengths, int(own.lengths.max()), int(own.lengths.sum()), strands)
+        longest, capacity = int(own.lengths.max()), int(own.lengths.sum())
+        return Spans(own.data, starts, lengths, longest, capacity, strands, own.alphabet)
 
     def values(self, are_ids: bool) -> list[Any]:
         """Each sequence on its own, as bytes or as an array of ids."""

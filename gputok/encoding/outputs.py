@@ -59,7 +59,7 @@ def assemble(
     outputs = request.outputs
     if keys is not None:
         outputs = outputs._replace(keys=row_keys(layout, keys, request.overflow))
-    ids, mask, positions, labels, weights = tokens.place(layout, outputs)
+    ids, mask, _, labels, weights, _ = placed = tokens.place(layout, outputs)
     batch = Batch(input_ids=ids)
     if mask is not None:
         batch["attention_mask"] = mask
@@ -70,7 +70,7 @@ def assemble(
         unmasked = ids if labels is None else tokens.place(layout, Outputs(request.ids)).values
         batch["offset_mapping"] = find_offsets(unmasked)
     if layout.plan is not None:
-        batch = _with_rows(batch, request, layout.plan, layout.width, positions)
+        batch = _with_rows(batch, request, layout, placed)
     elif request.lengths:
         batch["length"] = torch.full((layout.rows,), layout.width, device=ids.device)
     if labels is not None:
@@ -80,21 +80,19 @@ def assemble(
     return batch
 
 
-def _with_rows(batch: Batch, request: Request, plan: Int64s, width: int, positions: Tensor | None) -> Batch:
+def _with_rows(batch: Batch, request: Request, layout: Layout, placed: Placed) -> Batch:
     """Adds what the plan says of each row."""
+    plan, width = layout.plan, layout.width
+    assert plan is not None
     device, lengths = batch["input_ids"].device, row_lengths(plan)
     if request.shape == "ragged":
         batch = Batch(
             {name: list(flat[0].split_with_sizes(lengths.tolist())) for name, flat in batch.items()}
         )
     elif request.shape == "packed":
-        batch["position_ids"] = positions
-        ends = plan[:, c.ROW_END]
-        # Padding is one more sequence, so that no token attends to it.
-        padding = width - int(ends[-1]) if len(ends) else 0
-        on_host = np.full(len(ends) + 1 + bool(padding), width, np.int32)
-        on_host[0], on_host[1 : len(ends) + 1] = 0, ends
-        bounds = upload(on_host, device)
+        batch["position_ids"] = placed.positions
+        bounds = upload(c.row_bounds(layout), device) if placed.bounds is None else placed.bounds
+        padding = width - int(plan[-1, c.ROW_END]) if len(plan) else 0
         longest = max(int(lengths.max(initial=0)), padding)
         batch.update(cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, max_length_q=longest, max_length_k=longest)
     if request.lengths:

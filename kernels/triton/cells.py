@@ -1,118 +1,193 @@
-"""What stands in a cell of the output: which row it is in, and which token of which text, if any.
+"""What all kernels that write rows share: from a cell's position in its row to every output.
 
-`header` is that of tensor_backend.py, and `plan` that of `Layout`, or None. `shape` is the tuple
-(texts, width, budget, keep_tail, pad_left, before, between, after).
+    position   0      1    2    3    4      5    6      7      8    9
+    holds      before first text     between second     after  padding
+    token             0    1    2           0    1
+
+The kernels differ only in where a text's tokens lie. Each passes a device function for that,
+`READ(source, in_second, token, wanted)`, which gives the id of each wanted token, and whether it is a
+lower-case byte. `source` is whatever that function needs.
 """
 
-import triton.language as tl
+from typing import Any, NamedTuple
 
-from gputok.kernels.triton.common import (
-    DIRECT,
-    FIRST_KEEP,
-    FIRST_SKIP,
-    FIRST_TEXT,
-    PLAN_COLUMNS,
-    ROW_END,
-    SECOND_KEEP,
-    SECOND_SKIP,
-    SECOND_TEXT,
-    SOURCES,
-    STATES,
-    provided,
-)
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from gputok.kernels.contract import Layout, Outputs, output_shape
+from gputok.kernels.device import constant
+from gputok.kernels.triton.common import IDS, provided
 from gputok.kernels.triton.launch import device_function
+from gputok.kernels.triton.objective import (
+    IGNORED,
+    SHIFT,
+    is_wanted,
+    loss_weight,
+    mask_tokens,
+    upload_objective,
+)
+
+
+class Targets(NamedTuple):
+    """`Placed`, as a kernel takes it. In Triton, no field of a tuple can be called `values`."""
+
+    channel: Tensor
+    mask: Tensor | None
+    positions: Tensor | None
+    labels: Tensor | None
+    weights: Tensor | None
+
+
+class Template(NamedTuple):
+    numbers: tl.tensor  # points at `Channel.values`
+    before: tl.tensor
+    between: tl.tensor
+    after: tl.tensor
+
+
+class Row(NamedTuple):
+    """Each field is one number for the whole tile, or one for each cell."""
+
+    first_keep: tl.tensor
+    second_keep: tl.tensor  # None if no row has a second text
+    key: tl.tensor  # None without masking
+
+
+def output_arguments(layout: Layout, outputs: Outputs, device: torch.device) -> dict[str, Any]:
+    """What every kernel that calls `write_cells` takes. Its `targets` are new."""
+    channel, objective = outputs.channel, outputs.objective
+    values, shape = constant(channel.values, device), output_shape(layout, channel)
+    targets = Targets(
+        values.new_empty(shape, dtype=channel.dtype),
+        values.new_empty(shape, dtype=channel.dtype) if outputs.mask else None,
+        values.new_empty(shape[:2], dtype=torch.int64) if outputs.positions else None,
+        objective and values.new_empty(shape, dtype=torch.int64),
+        objective and objective.weights and values.new_empty(shape, dtype=torch.float32),
+    )
+    return {
+        "values": values,
+        "targets": targets,
+        "objective": upload_objective(objective, device),
+        "rows": layout.rows,
+        "width": layout.width,
+        "pad_left": int(layout.pad_left),
+        "before": layout.before,
+        "between": layout.between,
+        "after": layout.after,
+        "KIND": channel.kind,
+    }
 
 
 @device_function
-def packed_row(plan: tl.tensor, cell: tl.tensor, first_row: tl.tensor, rows: tl.tensor) -> tl.tensor:
-    """The row that holds a cell, by binary search among `rows` from `first_row`."""
-    row = first_row + tl.zeros_like(cell)
-    while rows > 1:
-        half = rows // 2
-        row += tl.where(tl.load(plan + (row + half - 1) * PLAN_COLUMNS + ROW_END) <= cell, half, 0)
-        rows -= half
-    return row
+def key_of(keys: tl.tensor, row: tl.tensor) -> tl.tensor:
+    return row if keys is None else tl.load(keys + row)
+
+
+@device_function
+def length_of(row: tl.tuple, template: tl.tuple) -> tl.tensor:
+    """Without padding."""
+    length = template.before + template.between + template.after + row.first_keep
+    if row.second_keep is not None:
+        length += row.second_keep
+    return length
+
+
+@device_function
+def is_below(value: tl.tensor, bound: tl.tensor) -> tl.tensor:
+    """`0 <= value < bound` in one comparison, as a negative number is a huge one without its sign."""
+    UNSIGNED: tl.constexpr = tl.uint64 if value.dtype == tl.int64 else tl.uint32
+    return value.to(UNSIGNED) < bound.to(UNSIGNED)
 
 
 @device_function
 def locate(
-    row: tl.tensor,
-    column: tl.tensor,
-    header: tl.tensor,
-    plan: tl.tensor,
-    shape: tl.tuple,
-    PACKED: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """`row` is one number, or one for each cell. If PACKED, `column` counts over all rows. Returns:
-
-    - the cell's position in its row, and the row's length, both without padding;
-    - its slot in `Channel.values`;
-    - whether it holds a token of a text, and if so which text, how many tokens of that text were cut from
-      its front, and which of the rest this is.
-    """
-    _texts, width, budget, keep_tail, pad_left, before, between, after = shape
-    before, between = before.to(column.dtype), between.to(column.dtype)
-    fixed = before + between + after.to(column.dtype)
-    if plan is None:
-        count = tl.load(header + row)
-        first_keep = tl.minimum(count, budget).to(column.dtype)
-        length = fixed + first_keep
-    else:
-        steps = plan + row * PLAN_COLUMNS
-        first_keep = tl.load(steps + FIRST_KEEP).to(column.dtype)
-        second_keep = tl.load(steps + SECOND_KEEP).to(column.dtype)
-        length = fixed + first_keep + second_keep
-    if PACKED:
-        position = column - (tl.load(steps + ROW_END).to(column.dtype) - length)
-    else:
-        position = column - tl.where(pad_left != 0, width.to(column.dtype) - length, 0)
-    token = position - before
-    in_text = (token >= 0) & (token < first_keep)
-    slot = tl.where(in_text, fixed, tl.where(token >= 0, position - first_keep, position))
-    if plan is None:
-        text, skip = row, tl.where(keep_tail != 0, count - first_keep, 0)
-    else:
-        second_token = token - first_keep - between
-        in_second = (second_token >= 0) & (second_token < second_keep)
-        slot = tl.where(in_second, fixed + 1, tl.where(second_token >= 0, slot - second_keep, slot))
-        text = tl.where(in_second, tl.load(steps + SECOND_TEXT), tl.load(steps + FIRST_TEXT))
-        skip = tl.where(in_second, tl.load(steps + SECOND_SKIP), tl.load(steps + FIRST_SKIP))
+    position: tl.tensor, row: tl.tuple, template: tl.tuple
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """A cell's slot in `Channel.values`, whether it is in a text, whether in the second, and its token."""
+    fixed = template.before + template.between + template.after
+    token = position - template.before
+    in_text, in_second = is_below(token, row.first_keep), tl.zeros(position.shape, tl.int1)
+    slot = tl.where(in_text, fixed, tl.where(token >= 0, position - row.first_keep, position))
+    if row.second_keep is not None:
+        second_token = token - row.first_keep - template.between
+        in_second = is_below(second_token, row.second_keep)
+        slot = tl.where(in_second, fixed + 1, tl.where(second_token >= 0, slot - row.second_keep, slot))
         token, in_text = tl.where(in_second, second_token, token), in_text | in_second
-    slot = tl.where(is_attended(position, length), slot, fixed + 2)
-    return position, length, slot, in_text, text, skip, token
-
-
-@device_function
-def is_attended(position: tl.tensor, length: tl.tensor) -> tl.tensor:
-    return (position >= 0) & (position < length)
-
-
-@device_function
-def source_of(header: tl.tensor, texts: tl.tensor, text: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Where a text's first token lies, and whether that is in the bytes rather than the stored ids."""
-    return tl.load(header + SOURCES * texts + text), tl.load(header + STATES * texts + text) == DIRECT
+    return tl.where(is_below(position, length_of(row, template)), slot, fixed + 2), in_text, in_second, token
 
 
 @device_function
 def id_at(
-    cell: tl.tuple,
-    header: tl.tensor,
-    texts: tl.tensor,
-    data: tl.tensor,
-    direct_ids: tl.tensor,
-    stored: tl.tensor,
-    values: tl.tensor,
+    position: tl.tensor, row: tl.tuple, template: tl.tuple, source: tl.tuple, READ: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    slot, in_text, in_second, token = locate(position, row, template)
+    id, is_lower_case = READ(source, in_second, token, in_text)
+    return tl.load(template.numbers + slot, ~in_text, other=id), is_lower_case
+
+
+@device_function
+def store_tile(out: tl.tensor, first: tl.tensor, value: tl.tensor, last_lane: tl.tensor) -> None:
+    if out is not None:
+        lane = tl.arange(0, value.shape[0])
+        if last_lane == value.shape[0] - 1:
+            # A mask would make these stores scalar.
+            tl.store(out + first + lane, value.to(out.dtype.element_ty))
+        else:
+            tl.store(out + first + lane, value.to(out.dtype.element_ty), lane <= last_lane)
+
+
+@device_function
+def write_cells(
+    targets: tl.tuple,
+    first: tl.tensor,
+    last_lane: tl.tensor,
+    position: tl.tensor,
+    row: tl.tuple,
+    template: tl.tuple,
+    objective: tl.tuple,
+    source: tl.tuple,
+    READ: tl.constexpr,
+    KIND: tl.constexpr,
+    PACKED: tl.constexpr,
 ) -> tl.tensor:
-    """The id in a cell from `locate`. Without `stored` all texts are DIRECT, and without `data` none."""
-    _position, _length, slot, in_text, text, skip, token = cell
-    source, is_direct = source_of(header, texts, text)
-    source += skip
-    value = tl.load(values + slot, ~in_text, other=0)
-    if data is not None:
-        in_bytes = in_text if stored is None else provided(in_text, is_direct)
-        byte = tl.load(data + source + token, in_bytes, other=0).to(tl.int32)
-        value |= tl.load(direct_ids + byte, in_bytes, other=0)
-    if stored is not None:
-        in_stored = in_text if data is None else provided(in_text, ~is_direct)
-        value |= tl.load(stored + source + token, in_stored, other=0).to(tl.int32)
-    return value
+    """Writes the cells from `first` to `first + last_lane` of each target. Returns the ids that it read.
+
+    1. Find each cell's id: a token of a text, a token of the template, or padding.
+    2. Apply the objective. With `shift`, a cell reads the next id too.
+    3. Store the targets that are not None.
+    """
+    length = length_of(row, template)
+    attended = is_below(position, length)
+    id, is_lower_case = id_at(position, row, template, source, READ)
+    value = id if KIND == IDS else tl.load(template.numbers + locate(position, row, template)[0])
+    if targets.labels is not None:
+        label = id
+        if objective.replacements is not None:
+            value, in_loss = mask_tokens(objective, id, is_wanted(objective, id, attended), position, row.key)
+        else:
+            in_loss = attended & (position != 0) if PACKED else attended
+            if tl.load(objective.numbers + SHIFT) != 0:
+                label, is_lower_case = id_at(position + 1, row, template, source, READ)
+                in_loss = provided(attended, position + 1 < length)
+            in_loss = is_wanted(objective, label, in_loss)
+        store_tile(targets.labels, first, tl.where(in_loss, label, IGNORED), last_lane)
+        if targets.weights is not None:
+            weight = tl.where(in_loss, loss_weight(objective, label, is_lower_case), 0.0)
+            store_tile(targets.weights, first, weight, last_lane)
+    store_tile(targets.channel, first, value, last_lane)
+    store_tile(targets.mask, first, attended, last_lane)
+    padding_position = position - length if PACKED else 0
+    store_tile(targets.positions, first, tl.where(attended, position, padding_position), last_lane)
+    return id
+
+
+@device_function
+def position_in_row(column: tl.tensor, length: tl.tensor, width: tl.tensor, pad_left: tl.tensor) -> tl.tensor:
+    """Negative for padding on the left."""
+    return column - tl.where(pad_left != 0, width.to(column.dtype) - length, 0)
+
+
+@device_function
+def is_lower_case_letter(byte: tl.tensor) -> tl.tensor:
+    return (byte >= 97) & (byte <= 122)

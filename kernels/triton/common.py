@@ -31,6 +31,7 @@ PLAN_COLUMNS = tl.constexpr(contract.PLAN_COLUMNS)
 
 SOURCES = tl.constexpr(tensor_backend.SOURCES)
 STATES = tl.constexpr(tensor_backend.STATES)
+REVERSED = tl.constexpr(tensor_backend.REVERSED)
 DIRECT = tl.constexpr(tensor_backend.DIRECT)
 STORED = tl.constexpr(tensor_backend.STORED)
 FLAGGED = tl.constexpr(tensor_backend.FLAGGED)

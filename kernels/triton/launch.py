@@ -50,7 +50,7 @@ class Kernel:
     The annotation of each parameter says what it takes:
 
     - `tl.tensor`: a tensor, or None, which the kernel can test with `is None`. The first is never None.
-    - `tl.tuple`: a named tuple of tables. Each is a whole, small tensor whose dtype never changes.
+    - `tl.tuple`: a named tuple of tensors. Each is a whole allocation, or None.
     - `tl.int64`: any integer.
     - `tl.constexpr`: a value that the kernel is compiled for. The last is `TILE`, which the launch fills in.
     """
@@ -63,6 +63,7 @@ class Kernel:
 
         self.tile = tile
         self._tensors, self._constants = names_of(tl.tensor), names_of(tl.constexpr)
+        self._tuples = names_of(tl.tuple)
         self.jitted = triton.jit(
             function,
             do_not_specialize=names_of(tl.int64),
@@ -86,6 +87,8 @@ class Kernel:
             self.jitted[(programs,)](*values)
             return
         tensors: list[Tensor | None] = [arguments[name] for name in self._tensors]
+        for name in self._tuples:
+            tensors += arguments[name]
         active, device = driver.active, arguments[self._tensors[0]].get_device()
         target = self._targets.get((active, device)) or self._targets.setdefault(
             (active, device), active.get_current_target().backend

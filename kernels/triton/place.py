@@ -1,104 +1,199 @@
-"""place: tokens to rows.
+"""place: tokens to rows, for any layout, once a header says where each text's tokens lie.
 
 The output is tiled flat, whatever its width, so every store is contiguous and aligned, and each cell works
-out what belongs in it (cells.py). A DIRECT text is read as bytes and looked up on the way, which fuses scan
-into this pass.
+out what belongs in it (cells.py). A DIRECT or REVERSED text is read as bytes and looked up on the way, which
+fuses scan and the strand into this pass.
+
+`header` is that of tensor_backend.py, and `plan` that of `Layout`.
 """
 
-import torch
+from typing import NamedTuple
+
 import triton.language as tl
 from torch import Tensor
 
 from gputok.kernels import contract
-from gputok.kernels.contract import Layout, Outputs, Placed, output_shape
-from gputok.kernels.device import constant, upload_together
+from gputok.kernels.contract import Layout, Outputs, Placed, row_bounds
+from gputok.kernels.device import upload_together
 from gputok.kernels.tables import Int64s
-from gputok.kernels.triton.cells import id_at, is_attended, locate, packed_row, source_of
-from gputok.kernels.triton.common import IDS, OFFSETS, PLAN_COLUMNS, ROW_END, provided
+from gputok.kernels.triton.cells import (
+    Row,
+    Template,
+    is_lower_case_letter,
+    key_of,
+    length_of,
+    locate,
+    output_arguments,
+    position_in_row,
+    write_cells,
+)
+from gputok.kernels.triton.common import (
+    DIRECT,
+    FIRST_KEEP,
+    FIRST_SKIP,
+    FIRST_TEXT,
+    OFFSETS,
+    PLAN_COLUMNS,
+    REVERSED,
+    ROW_END,
+    SECOND_KEEP,
+    SECOND_SKIP,
+    SECOND_TEXT,
+    SOURCES,
+    STATES,
+    provided,
+)
 from gputok.kernels.triton.launch import device_function, kernel
 
 
-@device_function
-def store_tile(out: tl.tensor, first: tl.tensor, value: tl.tensor, last_lane: tl.tensor) -> None:
-    if out is not None:
-        lane = tl.arange(0, value.shape[0])
-        if last_lane == value.shape[0] - 1:
-            # A mask would make these stores scalar.
-            tl.store(out + first + lane, value.to(out.dtype.element_ty))
-        else:
-            tl.store(out + first + lane, value.to(out.dtype.element_ty), lane <= last_lane)
+class Storage(NamedTuple):
+    """Where the tokens of all texts lie."""
+
+    header: tl.tensor
+    texts: tl.tensor
+    data: tl.tensor  # None if no text is read as bytes
+    direct_ids: tl.tensor  # [256], or [512] with those of the minus strand
+    stored: tl.tensor  # None if every text is
+    offsets: tl.tensor  # of the stored tokens, or None
+
+
+class Shape(NamedTuple):
+    plan: tl.tensor  # or None
+    keys: tl.tensor  # or None
+    width: tl.tensor
+    budget: tl.tensor
+    keep_tail: tl.tensor
+    pad_left: tl.tensor
+
+
+class Text(NamedTuple):
+    """A text of a row."""
+
+    state: tl.tensor
+    skip: tl.tensor  # how many tokens were cut from its front
+    start: tl.tensor  # where its first kept token lies
 
 
 @device_function
-def store_offsets(
+def text_of(storage: tl.tuple, number: tl.tensor, skip: tl.tensor) -> tl.tuple:
+    state = tl.load(storage.header + STATES * storage.texts + number).to(tl.int32)
+    source = tl.load(storage.header + SOURCES * storage.texts + number)
+    return Text(state, skip, source + tl.where(state == REVERSED, -skip, skip))
+
+
+@device_function
+def either(first: tl.tuple, second: tl.tuple, in_second: tl.tensor) -> tl.tuple:
+    """Where `second` is `first`, the compiler leaves nothing of this."""
+    return Text(
+        tl.where(in_second, second.state, first.state),
+        tl.where(in_second, second.skip, first.skip),
+        tl.where(in_second, second.start, first.start),
+    )
+
+
+@device_function
+def read_token(
+    source: tl.tuple, in_second: tl.tensor, token: tl.tensor, wanted: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """The READ of cells.py. `source` is the storage and the row's two texts."""
+    storage, text = source[0], either(source[1], source[2], in_second)
+    id, byte = tl.zeros(token.shape, tl.int32), tl.zeros(token.shape, tl.int32)
+    if storage.data is not None:
+        in_bytes = wanted if storage.stored is None else provided(wanted, text.state <= DIRECT)
+        is_minus = (text.state == REVERSED).to(tl.int32)
+        byte = tl.load(storage.data + text.start + token * (1 - 2 * is_minus), in_bytes, other=0).to(tl.int32)
+        id = tl.load(storage.direct_ids + (byte + 256 * is_minus), in_bytes, other=0)
+    if storage.stored is not None:
+        in_stored = wanted if storage.data is None else provided(wanted, text.state > DIRECT)
+        id |= tl.load(storage.stored + text.start + token, in_stored, other=0).to(tl.int32)
+    # A base and its complement have the same case.
+    return id, is_lower_case_letter(byte)
+
+
+@device_function
+def write_offsets(
     out: tl.tensor,
-    first: tl.tensor,
     last_lane: tl.tensor,
-    cell: tl.tuple,
-    header: tl.tensor,
-    texts: tl.tensor,
     offsets: tl.tensor,
+    text: tl.tuple,
+    in_text: tl.tensor,
+    token: tl.tensor,
 ) -> None:
-    """A token of a DIRECT text spans its own byte, and any other the bytes that `offsets` gives."""
-    _position, _length, _slot, in_text, text, skip, token = cell
-    source, is_direct = source_of(header, texts, text)
+    """A token that is read as a byte spans that byte, and any other the bytes that `offsets` gives."""
     lane, end = tl.arange(0, token.shape[0])[:, None], tl.arange(0, 2)[None, :]
-    spans = tl.where(in_text[:, None], (skip + token)[:, None] + end, 0)
+    spans = tl.where(in_text[:, None], (text.skip + token)[:, None] + end, 0)
     if offsets is not None:
-        is_stored = provided(in_text, ~is_direct)[:, None]
-        stored = tl.load(offsets + (source + skip + token)[:, None] * 2 + end, is_stored, other=0)
-        spans = tl.where(is_stored, stored, spans)
-    tl.store(out + (first + lane) * 2 + end, spans, lane <= last_lane)
+        is_stored = provided(in_text, text.state > DIRECT)[:, None]
+        spans = tl.load(offsets + (text.start + token)[:, None] * 2 + end, is_stored, other=spans)
+    tl.store(out + lane * 2 + end, spans, lane <= last_lane)
 
 
 @device_function
-def write_cells(
-    row: tl.tensor,
+def packed_row(plan: tl.tensor, cell: tl.tensor, first_row: tl.tensor, rows: tl.tensor) -> tl.tensor:
+    """The row that holds a cell, by binary search among `rows` from `first_row`."""
+    row = first_row + tl.zeros_like(cell)
+    while rows > 1:
+        half = rows // 2
+        row += tl.where(tl.load(plan + (row + half - 1) * PLAN_COLUMNS + ROW_END) <= cell, half, 0)
+        rows -= half
+    return row
+
+
+@device_function
+def place_cells(
+    number: tl.tensor,
     column: tl.tensor,
-    first: tl.tensor,
-    last_lane: tl.tensor,
-    out: tl.tensor,
-    mask: tl.tensor,
-    positions: tl.tensor,
-    header: tl.tensor,
-    plan: tl.tensor,
-    data: tl.tensor,
-    direct_ids: tl.tensor,
-    stored: tl.tensor,
-    offsets: tl.tensor,
-    values: tl.tensor,
-    shape: tl.tuple,
+    tile: tl.tuple,
     KIND: tl.constexpr,
     PACKED: tl.constexpr,
+    HAS_PAIRS: tl.constexpr,
 ) -> None:
-    cell = locate(row, column, header, plan, shape, PACKED)
-    position, length, slot, texts = cell[0], cell[1], cell[2], shape[0]
-    attended = is_attended(position, length)
-    if KIND == OFFSETS:
-        store_offsets(out, first, last_lane, cell, header, texts, offsets)
-    elif KIND == IDS:
-        store_tile(out, first, id_at(cell, header, texts, data, direct_ids, stored, values), last_lane)
+    """`number` is the tile's one row, or each cell's. If PACKED, `column` counts over all rows."""
+    targets, first, last_lane, storage, shape, template, objective = tile
+    if shape.plan is None:
+        count = tl.load(storage.header + number)
+        keep = tl.minimum(count, shape.budget)
+        text = text_of(storage, number, tl.where(shape.keep_tail != 0, count - keep, 0))
     else:
-        store_tile(out, first, tl.load(values + slot), last_lane)
-    store_tile(mask, first, attended, last_lane)
-    store_tile(positions, first, tl.where(attended, position, position - length if PACKED else 0), last_lane)
+        steps = shape.plan + number * PLAN_COLUMNS
+        keep = tl.load(steps + FIRST_KEEP)
+        text = text_of(storage, tl.load(steps + FIRST_TEXT), tl.load(steps + FIRST_SKIP))
+    if HAS_PAIRS:
+        second = text_of(storage, tl.load(steps + SECOND_TEXT), tl.load(steps + SECOND_SKIP))
+        second_keep = tl.load(steps + SECOND_KEEP).to(column.dtype)
+        row = Row(keep.to(column.dtype), second_keep, key_of(shape.keys, number))
+    else:
+        second = text
+        row = Row(keep.to(column.dtype), None, key_of(shape.keys, number))
+    if PACKED:
+        position = column - (tl.load(steps + ROW_END).to(column.dtype) - length_of(row, template))
+    else:
+        position = position_in_row(column, length_of(row, template), shape.width, shape.pad_left)
+    if KIND == OFFSETS:
+        _, in_text, in_second, token = locate(position, row, template)
+        out = targets.channel + first * 2
+        write_offsets(out, last_lane, storage.offsets, either(text, second, in_second), in_text, token)
+    else:
+        source = (storage, text, second)
+        write_cells(
+            targets, first, last_lane, position, row, template, objective, source, read_token, KIND, PACKED
+        )
 
 
-@kernel(1024, warps=4, interpreted_size=8192, aligned=("out", "mask", "positions"))
+@kernel(1024, warps=4, interpreted_size=8192)
 def place(
-    out: tl.tensor,
-    mask: tl.tensor,
-    positions: tl.tensor,
+    values: tl.tensor,
+    targets: tl.tuple,
+    objective: tl.tuple,
     header: tl.tensor,
     plan: tl.tensor,
+    keys: tl.tensor,
     data: tl.tensor,
     direct_ids: tl.tensor,
     stored: tl.tensor,
     offsets: tl.tensor,
-    values: tl.tensor,
     texts: tl.int64,
     rows: tl.int64,
-    cells: tl.int64,
     width: tl.int64,
     budget: tl.int64,
     keep_tail: tl.int64,
@@ -108,20 +203,20 @@ def place(
     after: tl.int64,
     KIND: tl.constexpr,
     PACKED: tl.constexpr,
+    HAS_PAIRS: tl.constexpr,
     IS_WIDE: tl.constexpr,  # whether columns need 64 bits
     TILE: tl.constexpr,
 ) -> None:
-    """Reads tokens as `header` says. Writes TILE cells of each output that is not None.
+    """Reads tokens as `header` says. Writes TILE cells of each target.
 
     1. Find the row and the column of the tile's first cell.
     2. If the tile lies within that row, as most do, all its cells share what is known about the row.
     3. Otherwise each cell finds its own row.
     """
     INDEX: tl.constexpr = tl.int64 if IS_WIDE else tl.int32
-    shape = (texts, width, budget, keep_tail, pad_left, before, between, after)
     first = tl.program_id(0).to(tl.int64) * TILE
     # Cells past the end repeat the last one, so that no load needs a mask for them.
-    last_lane = tl.minimum(cells - first, TILE).to(tl.int32) - 1
+    last_lane = tl.minimum((width if PACKED else rows * width) - first, TILE).to(tl.int32) - 1
     if PACKED:
         first_row = packed_row(plan, first, tl.zeros_like(first), rows.to(tl.int64))
         first_column = first.to(INDEX)
@@ -132,52 +227,19 @@ def place(
         is_one_row = first_column + last_lane < width
     column = first_column + tl.minimum(tl.arange(0, TILE), last_lane)
 
+    storage = Storage(header, texts, data, direct_ids, stored, offsets)
+    shape = Shape(plan, keys, width, budget, keep_tail, pad_left)
+    template = Template(values, before.to(INDEX), between.to(INDEX), after.to(INDEX))
+    tile = (targets, first, last_lane, storage, shape, template, objective)
     if is_one_row:
-        write_cells(
-            first_row,
-            column,
-            first,
-            last_lane,
-            out,
-            mask,
-            positions,
-            header,
-            plan,
-            data,
-            direct_ids,
-            stored,
-            offsets,
-            values,
-            shape,
-            KIND,
-            PACKED,
-        )
+        place_cells(first_row, column, tile, KIND, PACKED, HAS_PAIRS)
+    elif PACKED:
+        last_row = packed_row(plan, first + last_lane, first_row, rows - first_row)
+        row = packed_row(plan, column.to(tl.int64), first_row, last_row - first_row + 1)
+        place_cells(row, column, tile, KIND, PACKED, HAS_PAIRS)
     else:
-        if PACKED:
-            last_row = packed_row(plan, first + last_lane, first_row, rows - first_row)
-            row = packed_row(plan, column.to(tl.int64), first_row, last_row - first_row + 1)
-        else:
-            later = column // width.to(INDEX)
-            row, column = first_row + later, column - later * width.to(INDEX)
-        write_cells(
-            row,
-            column,
-            first,
-            last_lane,
-            out,
-            mask,
-            positions,
-            header,
-            plan,
-            data,
-            direct_ids,
-            stored,
-            offsets,
-            values,
-            shape,
-            KIND,
-            PACKED,
-        )
+        later = column // width.to(INDEX)
+        place_cells(first_row + later, column - later * width.to(INDEX), tile, KIND, PACKED, HAS_PAIRS)
 
 
 def place_tokens(
@@ -185,44 +247,32 @@ def place_tokens(
     outputs: Outputs,
     *,
     header: Tensor | Int64s,
-    data: Tensor | None,
     direct_ids: Tensor,
-    stored: Tensor | None,
-    offsets: Tensor | None,
+    data: Tensor | None = None,
+    stored: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> Placed:
-    """`data` holds the bytes of the DIRECT texts, and `stored` and `offsets` the tokens of the others."""
-    channel, device = outputs.channel, direct_ids.device
-    shape = output_shape(layout, channel)
-    out = direct_ids.new_empty(shape, dtype=channel.dtype)
-    mask = torch.empty_like(out) if outputs.mask else None
-    positions = out.new_empty(shape[:2], dtype=torch.int64) if outputs.positions else None
-    sent_header, plan = upload_together((header, layout.plan), device)
+    """`data` holds the texts that are read as bytes, and `stored` and `offsets` the tokens of the others."""
+    kind, device = outputs.channel.kind, direct_ids.device
+    arguments = output_arguments(layout, outputs, device)
+    on_host = row_bounds(layout) if layout.packed and outputs.positions else None
+    sent_header, plan, keys, bounds = upload_together((header, layout.plan, outputs.keys, on_host), device)
     # What a kind does not read is left out, so that it compiles once.
-    reads_ids = channel.kind == contract.IDS
     place(
-        shape[0] * shape[1],
-        out=out,
-        mask=mask,
-        positions=positions,
+        layout.width * (1 if layout.packed else layout.rows),
         header=sent_header,
         plan=plan,
-        data=data if reads_ids else None,
+        keys=keys,
+        data=data if kind == contract.IDS else None,
         direct_ids=direct_ids,
-        stored=stored if reads_ids else None,
-        offsets=offsets if channel.kind == contract.OFFSETS else None,
-        values=constant(channel.values, device),
+        stored=stored if kind == contract.IDS else None,
+        offsets=offsets if kind == contract.OFFSETS else None,
         texts=header.shape[1],
-        rows=layout.rows,
-        cells=shape[0] * shape[1],
-        width=layout.width,
         budget=layout.budget,
         keep_tail=int(layout.keep_tail),
-        pad_left=int(layout.pad_left),
-        before=layout.before,
-        between=layout.between,
-        after=layout.after,
-        KIND=channel.kind,
         PACKED=layout.packed,
+        HAS_PAIRS=layout.plan is not None and bool(layout.plan[:, contract.SECOND_KEEP].any()),
         IS_WIDE=layout.width >= 2**30,
+        **arguments,
     )
-    return Placed(out, mask, positions)
+    return Placed(*arguments["targets"])._replace(bounds=bounds)

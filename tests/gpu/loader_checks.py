@@ -27,11 +27,10 @@ def check_modes_agree(windows, tok, rows):
             loader(device="cuda", resident=True, **causal), expected, f"resident against the CPU, {packed=}"
         )
 
-    # Masks come from the device's own generator, so they are compared on the device only.
-    masked = {"objective": MaskedLM(), "device": "cuda"}
-    expected = list(loader(num_workers=2, **masked))
+    expected, masked = list(loader(objective=MaskedLM())), {"objective": MaskedLM(), "device": "cuda"}
+    assert_same_batches(loader(num_workers=2, **masked), expected, "workers against the CPU")
     resident = loader(resident=True, **masked)
-    assert_same_batches(resident, expected, "resident against workers")
+    assert_same_batches(resident, expected, "resident against the CPU")
     resident.load_state_dict(resident.state_dict() | {"batches_done": 7})
     assert_same_batches(resident, expected[7:], "resumed against unbroken")
 

@@ -39,14 +39,15 @@ class Signature:
 
     def variant(self):
         """Describes what the kernel's author chose to compile it for, and nothing that depends on sizes."""
-        pointers = [kind for kind in self._types.values() if kind.startswith("*")]
-        constants = [
-            f"{self._names[path[0]]}={value}"
-            for path, value in self._constants.items()
-            # Triton makes a constant of any integer that happens to be 1.
-            if self._declared_constant[path[0]] or type(value) is not int or value != 1
+        # Triton also makes constants of absent tensors, and of any integer that happens to be 1.
+        chosen = {path: value for path, value in self._constants.items() if self._declared_constant[path[0]]}
+        constants = [f"{self._names[path[0]]}={value}" for path, value in chosen.items()]
+        tensors = [
+            f"{'.'.join([self._names[path[0]], *map(str, path[1:])])}:{kind[1:]}"
+            for path, kind in self._types.items()
+            if kind.startswith("*") and self._names[path[0]] != "tables"
         ]
-        return f"{self.kernel}({', '.join(constants)}) on {' '.join(pointers)}"
+        return f"{self.kernel}({', '.join(constants)}) on {' '.join(tensors)}"
 
     def parameter_bits(self, arguments):
         """Checks the arguments, and gives the bits of those that are passed at run time."""

@@ -59,6 +59,7 @@ def test_copies_give_the_same_batches(path, duplicate, resident):
     loader = Loader(Windows(path, LENGTH), TOK, device="cuda", **options)
     unused, expected = duplicate(loader), list(loader)
     assert_same_batches(unused, expected, "a copy made before the first batch")
+    loader.set_epoch(1)
     assert_same_batches(duplicate(loader), list(loader), "a copy made after an epoch")
 
 

@@ -127,6 +127,7 @@ def test_a_launch_on_the_wrong_stream_is_missing_from_a_graph(monkeypatch, drive
     monkeypatch.setattr(driver, "get_current_stream", lambda _: torch.cuda.default_stream().cuda_stream)
     with pytest.raises(AssertionError, match="a replayed graph"):
         encoding_checks.check_graph(TOK, TOK, 2, 20)
+    assert_fault(driver, "freed without record_stream")
 
 
 def test_a_graph_whose_input_is_freed(driver):

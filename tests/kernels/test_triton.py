@@ -1,20 +1,19 @@
 """The faults of a kernel that right answers under the interpreter would hide."""
 
-import random
 from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
 from support import specimens
-from support.cases import assert_same, awkward_text, compare, fixed
+from support.cases import assert_same, compare
 from support.kit import DEVICE, NATIVE, Route, run_python
 from torch.utils._pytree import tree_leaves
 from triton.runtime.interpreter import interpreter_builder
 
 from gputok import Tokenizer
 from gputok.kernels.contract import Spans
-from gputok.kernels.triton import backend, launch, place, scan
+from gputok.kernels.triton import backend, launch, scan
 from gputok.kernels.triton.models import bpe
 from gputok.tokenizer import compiled_of
 
@@ -77,18 +76,6 @@ def test_an_added_token_across_every_seam_of_a_chunk(unforgiving_interpreter):
     assert_same(got, NATIVE.load("dna")(texts), "seams")
 
 
-@pytest.mark.parametrize("name", ["dna", "glm2", "chess", "bytes"])
-@pytest.mark.parametrize("width", [2, 9, 600])
-def test_small_plain_batches_take_one_launch(monkeypatch, unforgiving_interpreter, kinds, name, width):
-    monkeypatch.setattr(place, "place", None)
-    rng = random.Random(width)
-    texts = [awkward_text(kinds[name], size, rng) for size in (0, 1, 6, 7, 8, 70, 550, 700)]
-    got = Tokenizer(compiled_of(kinds[name]).source, "triton").encode_bytes(
-        *TRITON.as_tensors(texts), **fixed(width)
-    )
-    assert_same(got, kinds[name](texts, **fixed(width)), name)
-
-
 def test_merges_that_spread_over_more_tiles_than_there_are_rounds(monkeypatch, unforgiving_interpreter):
     """Each pair merges before the pair on its left, so the last letter decides the first token."""
     letters = [chr(0x4E00 + number) for number in range(120)]
@@ -103,8 +90,12 @@ def test_one_span_of_a_genome_takes_scratch_for_itself_alone(monkeypatch):
     genome = torch.zeros(2**27, dtype=torch.uint8, device=DEVICE)
     # All that the host knows of lengths that lie on a GPU.
     spans = Spans(genome, *torch.tensor([[5], [50]], device=DEVICE), len(genome), len(genome))
-    monkeypatch.setattr(backend.TritonBackend, "_tokenize_spans", lambda self, spans, *_: spans.capacity)
-    assert TRITON.load("esm2")._encoder.backends.on(genome.device).tokenize(spans, 0, False) == 50
+    tokenize, seen = backend.TritonBackend._tokenize_spans, []
+    monkeypatch.setattr(
+        backend.TritonBackend, "_tokenize_spans", lambda *call: seen.append(call[1]) or tokenize(*call)
+    )
+    TRITON.load("esm2")._encoder.backends.on(genome.device).tokenize(spans, 0, False)
+    assert [spans.capacity for spans in seen] == [50]
 
 
 @pytest.mark.parametrize("arguments", ["sm_90 --all", "sm_80 sm_100 gfx942"])

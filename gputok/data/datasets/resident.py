@@ -15,6 +15,8 @@ class ResidentGenomes:
 
     # uint8 [N]: the contigs end to end, once `upload` has run.
     bases: torch.Tensor
+    # Every byte value in them. A GPU then need not look at a window to know its number of tokens.
+    alphabet: bytes
 
     def __init__(self) -> None:
         self._size = 0
@@ -41,11 +43,13 @@ class ResidentGenomes:
                 f"{available / 1e9:.3g} GB is free. Pass resident=False"
             )
         self.bases = torch.empty(self._size, dtype=torch.uint8, device=device)
-        position = 0
+        position, counts = 0, torch.zeros(256, dtype=torch.int64, device=device)
         for genome, contigs in self._reserved:
             for chunk in genome.chunks(contigs):
-                self.bases[position : position + len(chunk)] = torch.from_numpy(chunk)
+                part = self.bases[position : position + len(chunk)].copy_(torch.from_numpy(chunk))
+                counts += torch.bincount(part, minlength=256)
                 position += len(chunk)
+        self.alphabet = bytes(np.flatnonzero(counts.cpu().numpy()).tolist())
 
 
 def _available_bytes(device: torch.device) -> int | None:

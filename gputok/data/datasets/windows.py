@@ -160,7 +160,9 @@ class Windows(SequenceDataset[bytes]):
             return lambda rows: RawBatch({None: read(rows)})
         genomes, offsets = self._resident
         starts, present = offsets[found.contigs] + found.starts, found.ends - found.starts
-        spans = Sequences.of_spans(genomes.bases, starts, lengths, present, found.minus)
+        spans = Sequences.of_spans(
+            genomes.bases, starts, lengths, present, found.minus, alphabet=genomes.alphabet
+        )
         if spans.minus is not None and (are_rna := self._genome.are_rna(found.contigs)).any():
             return lambda rows: RawBatch({None: turn_resident_rna(spans.take(rows), are_rna[rows])})
         return lambda rows: RawBatch({None: spans.take(rows)})

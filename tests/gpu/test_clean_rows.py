@@ -1,0 +1,122 @@
+"""Rows that are written as if clean and then repaired, against the native back end."""
+
+import random
+from itertools import product
+
+import pytest
+import torch
+from support import specimens
+from support.cases import assert_same, awkward_text, fixed
+from support.kit import EFFORT
+
+from gputok import Tokenizer, to_bytes
+from gputok.tokenizer import compiled_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
+TWO_LAUNCHES = ["write_clean_rows", "repair_rows"]
+CODONS = [*map("".join, product("ACGT", repeat=3))]
+
+
+def greedy(*tokens, **components):
+    return specimens.load(specimens.document({"type": "gputok.Greedy"}, list(tokens), **components))
+
+
+def framed(pre_tokenizer, *tokens):
+    return specimens.load(
+        specimens.document({"type": "WordLevel"}, list(tokens), pre_tokenizer=pre_tokenizer)
+    )
+
+
+KINDS = specimens.every_kind("native")
+NATIVE = {
+    **{name: KINDS[name] for name in ("dna", "glm2", "chess", "bytes", "esm2", "6-mers", "codons")},
+    "a tail that is one word": framed({"type": "FixedLength", "length": 3}, *CODONS[1:], "AC", "N"),
+    "a tail that is dropped": framed(
+        {"type": "gputok.Frames", "size": 3, "stride": 3, "tail": "none"}, *CODONS
+    ),
+    "shorter tokens too": greedy(*CODONS, *"ACGT", "AC", "GN", pre_tokenizer={"type": "Whitespace"}),
+    "a letter that starts a name": greedy(*"ACGT", "<", "<x>", "[A]"),
+}
+COMPILED = {name: Tokenizer(compiled_of(tok).source, "triton") for name, tok in NATIVE.items()}
+
+
+def encode(name, texts, **options):
+    data, lengths = to_bytes(texts)
+    # Letters as padding make a read past a length show.
+    data[torch.arange(data.shape[1]) >= lengths[:, None]] = ord("A")
+    return COMPILED[name].encode_bytes(data.cuda(), lengths.cuda(), **options)
+
+
+def launched(driver):
+    names = [binary.name for binary in driver.launches]
+    driver.launches.clear()
+    return names
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_clean_and_dirty_rows_at_any_width(driver, name):
+    for seed in range(int(8 * EFFORT)):
+        rng = random.Random(f"{name} {seed}")
+        sizes = [rng.randrange(600, 1500), *rng.choices([0, 1, 5, 6, 7, 70, 255, 256, 257, 599], k=6)]
+        texts = [awkward_text(NATIVE[name], size, rng) for size in sizes]
+        options = fixed(rng.choice([401, 512, 1025, 1601])) | {"padding_side": rng.choice(["left", "right"])}
+        assert_same(encode(name, texts, **options), NATIVE[name](texts, **options), f"{name}, seed {seed}")
+        assert launched(driver) == TWO_LAUNCHES
+
+
+@pytest.mark.parametrize("surprise", ["\n", "N", "é", "[MASK]", "<mask>", "<x>", " ?? ", "GN"])
+@pytest.mark.parametrize("name", [name for name in NATIVE if name not in ("glm2", "chess", "bytes")])
+def test_one_surprise_at_every_place_around_the_cut(monkeypatch, driver, name, surprise):
+    """No other row is dirty, and each has a tile of its own, so that a flag that is missed shows."""
+    monkeypatch.setattr("gputok.kernels.triton.rows._SHORT_ROW", 0)
+    dna = specimens.generated_dna(29).decode()
+    texts = [dna[:at] + surprise + dna[at : at + rest] for at in range(12, 28) for rest in (0, 2)]
+    for width in (6, 8, 9, 20):
+        for text in texts[seed_of(name, surprise, width) :: 4]:
+            assert_same(
+                encode(name, [text], **fixed(width)), NATIVE[name]([text], **fixed(width)), repr(text)
+            )
+            assert launched(driver) == TWO_LAUNCHES
+
+
+def seed_of(*case):
+    return random.Random(repr(case)).randrange(4)
+
+
+@pytest.mark.parametrize("name", ["dna", "esm2", "6-mers", "codons"])
+def test_clean_rows_are_not_repaired(monkeypatch, driver, name):
+    monkeypatch.setattr(
+        "gputok.kernels.triton.rows.repair_rows", lambda *_, flags, **__: raised.append(flags)
+    )
+    texts, raised = [specimens.generated_dna(size) for size in (3000, 1201, 1, 599)], []
+    for width in (100, 3003):
+        assert_same(encode(name, texts, **fixed(width)), NATIVE[name](texts, **fixed(width)), name)
+    assert not any(flags.any() for flags in raised[1:]) and len(raised) == 2
+
+
+@pytest.mark.parametrize("name", NATIVE)
+@pytest.mark.parametrize("width", [2, 9, 300])
+def test_a_small_batch_of_short_rows_takes_one_launch(driver, name, width):
+    rng = random.Random(width)
+    texts = [awkward_text(NATIVE[name], size, rng) for size in (0, 1, 6, 7, 8, 70, 250, 500)]
+    assert_same(encode(name, texts, **fixed(width)), NATIVE[name](texts, **fixed(width)), name)
+    assert launched(driver) == ["repair_rows"]
+
+
+def test_many_short_rows_share_their_flags(driver):
+    texts = [specimens.generated_dna(150 - row % 7, row % 50) for row in range(2001)]
+    for row in (0, 13, 14, 1000, 2000):
+        texts[row] = b"\n" + texts[row][:99] + b"[MASK]"
+    options = fixed(151) | {"return_special_tokens_mask": True}
+    assert_same(encode("dna", texts, **options), NATIVE["dna"](texts, **options), "reads")
+    assert launched(driver) == TWO_LAUNCHES * 2
+
+
+@pytest.mark.parametrize("name", ["dna", "6-mers"])
+@pytest.mark.parametrize(
+    ("size", "options"), [(40_000, fixed(40_002)), (700, fixed(99) | {"truncation_side": "left"})]
+)
+def test_long_rows_and_rows_cut_on_the_left_take_the_general_kernels(driver, name, size, options):
+    texts = [specimens.generated_dna(size - 99) + b"[MASK]" + b"C" * 93]
+    assert_same(encode(name, texts, **options), NATIVE[name](texts, **options), name)
+    assert "count_symbols" in launched(driver)

@@ -1,0 +1,97 @@
+"""Training batches in one pass: equal to the CPU's, in few device calls, and without a wait."""
+
+from itertools import islice
+
+import pytest
+from support import specimens
+from support.cases import fixed
+
+from gpu.loader_checks import assert_same_batches, forbidding_waits, generated_genome, shards_of
+from gpu.pretend import streams
+from gputok import Tokenizer
+from gputok.data import CausalLM, Loader, MaskedLM, Windows
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
+DNA = Tokenizer.from_pretrained("dna")
+LENGTH = 601
+BOTH_STRANDS = {"max_shift": 9, "reverse_complement": 0.5}
+SHAPES = {
+    "longest": {},
+    "padded on the left": fixed(LENGTH + 40) | {"padding_side": "left"},
+    "cut on the left": fixed(333) | {"truncation_side": "left"},
+    "packed": {"packed": True, "pad_to_multiple_of": 512},
+}
+OBJECTIVES = {
+    "masked": MaskedLM(span=3, letters="ACGT", softmask_weight=0.25),
+    "causal": CausalLM(shift=True, letters="ACGT", softmask_weight=0.25),
+}
+
+
+@pytest.fixture(scope="module")
+def path():
+    with generated_genome(LENGTH * 41) as path:
+        yield path
+
+
+@pytest.fixture(scope="module")
+def shards(path):
+    return shards_of(path, LENGTH)
+
+
+def pieces_of_work():
+    """The kernels, copies and tensor ops that the pretend GPUs have been given so far."""
+    return sum(stream.clock.get(stream, 0) for stream in streams.Stream.every)
+
+
+def device_calls(driver, dataset, tok, **options):
+    """Compares batches with the CPU's. Gives the kernels of one, and its number of copies and tensor ops."""
+    options |= {"batch_size": 4, "shuffle": True}
+    expected = list(islice(Loader(dataset, tok, **options | {"resident": False}), 4))
+    batches = iter(Loader(dataset, tok, device="cuda", **options))
+    found = [next(batches), next(batches)]
+    driver.launches.clear()
+    before = pieces_of_work()
+    with forbidding_waits():
+        found.append(next(batches))
+    kernels, calls = [binary.name for binary in driver.launches], pieces_of_work() - before
+    assert_same_batches([*found, next(batches)], expected, str(options))
+    return kernels, calls - len(kernels)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_a_resident_batch_is_one_small_copy_and_one_launch(driver, path, objective, shape):
+    windows, options = Windows(path, LENGTH, **BOTH_STRANDS), {"objective": OBJECTIVES[objective]}
+    assert device_calls(driver, windows, DNA, resident=True, **options, **SHAPES[shape]) == (["place"], 1)
+
+
+@pytest.mark.parametrize("shape", ["longest", "packed"])
+def test_a_batch_from_shards_is_two_calls_besides_its_copy(driver, shards, shape):
+    assert device_calls(driver, shards, DNA, objective=MaskedLM(), **SHAPES[shape]) == (["place"], 2)
+
+
+def test_resident_kmers_are_turned_and_then_written_as_clean_rows(driver, path):
+    tok = specimens.load(
+        specimens.nucleotide_transformer_like(), case="upper", mask_token="[MASK]", pad_token="[PAD]"
+    )
+    windows, options = Windows(path, LENGTH, reverse_complement=1.0), fixed(LENGTH)
+    kernels, _ = device_calls(driver, windows, tok, resident=True, objective=MaskedLM(), **options)
+    assert kernels == ["place", "write_clean_rows", "repair_rows"]
+
+
+@pytest.mark.parametrize("letters", ["[MASK]", "-*", "U"])
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_resident_genome_with_a_byte_that_is_not_one_id(write, letters, strict):
+    genome = write("genome.fa", f">1\n{'ACGT' * 20}{letters}{'GATC' * 20}\n")
+    windows, tok = (
+        Windows(genome, 50, stride=30, reverse_complement=0.5),
+        Tokenizer.from_pretrained("dna", strict=strict),
+    )
+
+    def outcome(**options):
+        try:
+            return [batch.input_ids.tolist() for batch in Loader(windows, tok, batch_size=4, **options)]
+        except ValueError as error:
+            return str(error)
+
+    assert outcome(resident=True, device="cuda") == outcome()
