@@ -1,4 +1,4 @@
-"""Names for the NumPy arrays that readers hand over."""
+"""Names for the NumPy arrays that readers hand over, and the indices of spans in them."""
 
 from typing import Any
 
@@ -16,4 +16,5 @@ Ids = NDArray[np.integer[Any]]
 def span_indices(starts: Integers, lengths: Integers) -> Integers:
     """Every index of every span, end to end."""
     firsts = np.cumsum(lengths) - lengths
-    return np.repeat(starts - firsts, lengths) + np.arange(lengths.sum())
+    indices: Integers = np.repeat(starts - firsts, lengths) + np.arange(lengths.sum())
+    return indices

@@ -74,12 +74,13 @@ def test_tables_without_a_strand(read, content):
         ("\n".join(MACS.splitlines()[4:]), "1-based peaks.xls"),
         ("\n".join("\t".join(line.split("\t")[:3]) for line in MACS.splitlines()), "1-based peaks.xls"),
         ("GeneID\tChr\tStart\tEnd\tStrand\na\tchr1\t101\t110\t+\n", "SAF.*1-based"),
+        ("Chromosome/scaffold name\tGene start (bp)\tGene end (bp)\nchr1\t101\t110\n", "BioMart.*1-based"),
         ("chr1\tensembl\tgene\t101\t110\t.\t+\t.\tID=a\n", "line 1: this is GFF"),
         ("##fileformat=VCFv4.2\nchr1\t101\t7\tA\tC\n", "line 1: this is a VCF.*Variants"),
         ("@HD\tVN:1.6\nchr1\t101\t110\t+\ta\n", "line 1: .*interval list"),
         ("chr1:101-110\n", "line 1: .*list of regions"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_an_ambiguous_layout_or_another_format_is_named(read, content, message):
     with pytest.raises(ValueError, match=f"peaks.*{message}"):

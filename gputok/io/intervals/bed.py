@@ -49,8 +49,8 @@ def read_interval_text(text: TableText) -> Iterator[Frame]:
         heading = _NO_HEADING
     elif heading.separator not in "\t " or not _is_in_bed_order(heading.names):
         return text.read(heading)
-    cells = (line.split("\t") for line in text.lines_after(heading.line))
-    return text.frames(heading, cells, lambda row, _: _split("\t".join(row)), unusual=' "=')
+    tabbed = (line.split("\t") for line in text.lines_after(heading.line))
+    return text.frames(heading, tabbed, lambda row, _: _split("\t".join(row)), unusual=' "=')
 
 
 def _is_bed_row(cells: Row) -> bool:

@@ -89,7 +89,9 @@ def _from_pandas(series: Any) -> NDArray[Any]:
     values: NDArray[Any] = series.to_numpy()
     if values.dtype.kind in "biuf":
         return values.copy()
-    return np.where(series.isna().to_numpy(), None, series.to_numpy(object))
+    objects: NDArray[Any] = series.to_numpy(object, copy=True)
+    objects[series.isna().to_numpy()] = None
+    return objects
 
 
 def _arrow_frames(label: str, schema: Any, batches: Iterable[Any]) -> Iterator[Frame]:
