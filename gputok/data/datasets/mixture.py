@@ -116,7 +116,7 @@ class Mixture(SequenceDataset[Any]):
 
     def _samples(self, indices: Integers, draws: Draws) -> list[Any]:
         passes, labels, chosen = self._locate(indices, draws)
-        samples = {}
+        samples: dict[int, Any] = {}
         for at, rows in rows_by_label(labels):
             samples.update(zip(rows.tolist(), _samples_of(passes[at], chosen[rows]), strict=True))
         return [samples[row] for row in range(len(indices))]
