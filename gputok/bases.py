@@ -111,14 +111,8 @@ def _reverse_complement_rows(data: Tensor, lengths: Tensor | None) -> Tensor:
     # An empty row has only gathered its padding.
     has_t, has_u = has_t & (mirrored[..., :1] >= 0), has_u & (mirrored[..., :1] >= 0)
     are_rna = ~has_t & (has_u | (has_u.any() & ~has_t.any()))
-    complemented = with_uracil(_complement_table(data.device)[letters.int()], are_rna)
+    complemented = _complement_table(data.device)[letters.int() + 256 * are_rna]
     return torch.where(mirrored >= 0, complemented, data)
-
-
-def with_uracil(rows: Tensor, are_rna: Tensor) -> Tensor:
-    """Bytes [B, L] with U for each T, in the rows where `are_rna` [B, 1] is true."""
-    # U follows T in ASCII.
-    return rows + (are_rna & (rows | _LOWER_CASE_BIT == ord("t")))
 
 
 def _check_bytes(data: Tensor, lengths: Tensor | None) -> None:
@@ -137,7 +131,7 @@ def _check_bytes(data: Tensor, lengths: Tensor | None) -> None:
 
 @cache
 def _complement_table(device: torch.device) -> Tensor:
-    return upload_for_good(np.array(list(COMPLEMENT), np.uint8), device)
+    return upload_for_good(np.array(list(COMPLEMENT + RNA_COMPLEMENT), np.uint8), device)
 
 
 @cache

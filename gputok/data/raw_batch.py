@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gputok.bases import COMPLEMENT
+from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
 from gputok.data.origins import Origin, traced
 from gputok.io.arrays import Ids, Integers
 from gputok.io.gather import copy_windows, reverse_spans
@@ -27,8 +27,8 @@ Name = Any
 # One value for each sample. Arrays and tensors have the samples on their first axis.
 Column = list[Any] | NDArray[Any] | Tensor
 Rows = slice | Integers
-# What each byte becomes on the plus strand, and then on the minus strand.
-_STRAND_TABLES = (*range(256), *COMPLEMENT)
+# What each byte becomes on the plus strand, on the minus strand, and on that of RNA.
+_STRAND_TABLES = (*range(256), *COMPLEMENT, *RNA_COMPLEMENT)
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,8 @@ class Sequences:
     breaks: Integers | None = None
     # For a resident genome: every byte value in `data`.
     alphabet: bytes | None = None
+    # Which of the spans in `minus` are RNA, where A pairs with U. None if none is.
+    rna: NDArray[np.bool_] | None = None
 
     @classmethod
     def of_bytes(cls, rows: Sequence[bytes | bytearray]) -> Sequences:
@@ -114,7 +116,10 @@ class Sequences:
         starts, lengths, present, minus = map(
             np.concatenate, zip(*(part.columns() for part in parts), strict=True)
         )
-        return cls.of_spans(data, starts, lengths, present, minus, breaks, alphabet)
+        joined = cls.of_spans(data, starts, lengths, present, minus, breaks, alphabet)
+        if all(part.rna is None for part in parts):
+            return joined
+        return replace(joined, rna=np.concatenate([part.rna_flags() for part in parts]))
 
     @classmethod
     def of_spans(
@@ -142,12 +147,11 @@ class Sequences:
         present = None if self.present is None else self.present[rows]
         minus = None if self.minus is None else self.minus[rows]
         starts, lengths = self.starts[rows], self.lengths[rows]
-        return self.of_spans(self.data, starts, lengths, present, minus, self.breaks, self.alphabet)
+        taken = self.of_spans(self.data, starts, lengths, present, minus, self.breaks, self.alphabet)
+        return replace(taken, rna=self.rna[rows]) if self.rna is not None and self.rna[rows].any() else taken
 
-    def are_rows(self) -> bool:
-        """Whether the spans are equally long, and follow one another from the start of `data`."""
-        width = self.lengths[0]
-        return bool(((self.lengths == width) & (self.starts == np.arange(len(self.starts)) * width)).all())
+    def rna_flags(self) -> NDArray[np.bool_]:
+        return np.zeros(len(self.starts), np.bool_) if self.rna is None else self.rna
 
     def is_compact(self) -> bool:
         """Whether `data` holds little but these spans. Chunks are always read into a buffer of their own."""
@@ -175,22 +179,22 @@ class Sequences:
     def _copied_on_host(self) -> Sequences:
         starts, lengths, present, minus = self.columns()
         source, lengths = self.data.numpy(), np.ascontiguousarray(lengths)
-        data, places, size = (
-            np.empty(lengths.sum(), source.dtype),
-            lengths.cumsum() - lengths,
-            source.itemsize,
-        )
+        data, size = np.empty(lengths.sum(), source.dtype), source.itemsize
+        places = lengths.cumsum() - lengths
         layouts = stack_layouts(present * size, PLAIN, starts * size)
         if copy_windows([source], np.zeros_like(lengths), lengths * size, data, layouts) < len(lengths):
             raise IndexError("a span lies outside its data")
-        reverse_spans(data, places[minus], lengths[minus], COMPLEMENT)
+        rna = self.rna_flags()
+        for turned, complement in ((minus & ~rna, COMPLEMENT), (rna, RNA_COMPLEMENT)):
+            reverse_spans(data, places[turned], lengths[turned], complement)
         return Sequences(torch.from_numpy(data), places, lengths)
 
     def _copied_on_device(self) -> Sequences:
         starts, lengths, present, minus = self.columns()
         width, device = int(lengths.max()), self.data.device
         # Each row's first source, its direction, where its bytes end, and its strand's table.
-        rows = np.stack([starts + minus * (lengths - 1), 1 - 2 * minus, starts + present, 256 * minus])
+        table_starts = 256 * minus + 256 * self.rna_flags()
+        rows = np.stack([starts + minus * (lengths - 1), 1 - 2 * minus, starts + present, table_starts])
         firsts, steps, ends, tables = upload(rows[:, :, None], device).unbind()
         sources = torch.addcmul(firsts, steps, torch.arange(width, device=device))
         is_short = present.min() < width
@@ -202,8 +206,8 @@ class Sequences:
         return Sequences(data.view(-1), np.arange(len(starts)) * width, lengths)
 
     def spans(self) -> Spans:
-        """The bytes as the kernels take them, where they lie. Only N padding has to be written out first."""
-        own = self if self.present is None else self.plain()
+        """The bytes as the kernels take them, where they lie. N padding or turned RNA takes a copy."""
+        own = self if self.present is None and self.rna is None else self.plain()
         strands = None if own.minus is None else Strands(own.minus, COMPLEMENT)
         starts, lengths = torch.from_numpy(own.starts), torch.from_numpy(own.lengths)
         longest, capacity = int(own.lengths.max()), int(own.lengths.sum())

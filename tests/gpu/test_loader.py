@@ -10,7 +10,8 @@ from support.cases import fixed
 from gpu import loader_checks as checks
 from gpu.loader_checks import assert_same_batches
 from gputok import Tokenizer
-from gputok.data import CausalLM, Loader, MaskedLM, Windows
+from gputok.cli import main
+from gputok.data import CausalLM, Chunks, Loader, MaskedLM, Mixture, Windows
 
 TOK = Tokenizer.from_pretrained("dna")
 ROWS, LENGTH = 4, 126
@@ -84,3 +85,29 @@ def test_good_batches_come_before_an_error(dataset, message):
     assert_same_batches([next(batches), next(batches)], [TOK(["ACGT"])] * 2, "before the error")
     with pytest.raises((OSError, ValueError), match=message):
         next(batches)
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_a_mixture_of_rna_and_dna_on_both_strands(path, write, resident):
+    settings = {"edge": "pad", "reverse_complement": 0.5}
+    rna = write("rna.fa", ">a\n" + "AAGGCUUA" * 40 + "\n>b\nAAGG\n")
+    mixture = Mixture(
+        [Windows([rna, path], LENGTH, **settings), Windows(rna, LENGTH, **settings)], [1, 1], samples=16
+    )
+    tok = Tokenizer.from_alphabet("ACGTUN", case="upper")
+    (batch,) = Loader(mixture, tok, batch_size=16, resident=resident, device="cuda")
+    assert batch.input_ids.tolist() == tok(list(mixture)).input_ids.tolist()
+    assert any(b"UAAGCCUU" in sample for sample in mixture)
+
+
+def test_packed_chunks(path, tmp_path):
+    assert (
+        main(["encode", "-t", "dna", str(path), "--window", "50", "-q", "-o", str(tmp_path / "ids.bin")]) == 0
+    )
+    chunks, options = (
+        Chunks(tmp_path / "ids.bin", 600),
+        {"batch_size": ROWS, "packed": True, "objective": MaskedLM()},
+    )
+    assert_same_batches(
+        list(Loader(chunks, TOK, device="cuda", **options)), list(Loader(chunks, TOK, **options)), "chunks"
+    )

@@ -43,7 +43,8 @@ class Quotas:
         rounded_up = rest - _sorted_shifts(rest).searchsorted(_PERIOD - self.fractions)
         if epoch * int(self.wholes[-1]) >= 2**62:
             raise ValueError(f"epoch {epoch} is too far on to count the samples of a Mixture before it")
-        return np.diff(epoch * self.wholes + periods * self.fractions + rounded_up)
+        taken: Integers = np.diff(epoch * self.wholes + periods * self.fractions + rounded_up)
+        return taken
 
 
 def _shift(epochs: int | Integers) -> int | Integers:

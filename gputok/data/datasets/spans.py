@@ -3,32 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gputok.bases import COMPLEMENT, RNA_COMPLEMENT, with_uracil
+from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
 from gputok.data.raw_batch import Sequences
 from gputok.io.arrays import Bytes, Integers
 from gputok.io.gather import reverse_spans
 from gputok.io.genome import Genome
-from gputok.kernels.device import upload
 
 Flags = NDArray[np.bool_]
-
-
-def genome_spans(
-    genome: Genome,
-    contigs: Integers,
-    starts: Integers,
-    lengths: Integers,
-    minus: Flags,
-    limits: Integers | None = None,
-) -> Sequences:
-    """As `Genome.fetch` reads them, and then on their strands."""
-    return genome_reader(genome, contigs, starts, lengths, minus, limits)(slice(None))
 
 
 def genome_reader(
@@ -39,7 +25,7 @@ def genome_reader(
     minus: Flags,
     limits: Integers | None = None,
 ) -> Callable[[slice], Sequences]:
-    """Prepares many windows at once, and gives `genome_spans` for a run of them."""
+    """Prepares many windows at once. The function gives a run of them, read as by `Genome.fetch`."""
     fetch = genome.fetcher(contigs, starts, lengths, limits)
     are_rna = genome.are_rna(contigs) if np.count_nonzero(minus) else minus
     return lambda rows: stranded(fetch(rows), lengths[rows], minus[rows], are_rna[rows])
@@ -56,15 +42,6 @@ def stranded(bases: Bytes, lengths: Integers, minus: Flags, are_rna: Flags) -> S
         reverse_spans(bases, starts[turned], lengths[turned], RNA_COMPLEMENT)
         minus = minus & ~are_rna
     return Sequences.of_spans(torch.from_numpy(bases), starts, lengths, None, minus)
-
-
-def turn_resident_rna(spans: Sequences, are_rna: Flags) -> Sequences:
-    """Equally long spans of a resident genome, copied out if some RNA among them is on the minus strand."""
-    if spans.minus is None or not (turned := spans.minus & are_rna).any():
-        return spans
-    plain = spans.plain()
-    rows = with_uracil(plain.data.view(len(turned), -1), upload(turned[:, None], plain.data.device))
-    return replace(plain, data=rows.view(-1))
 
 
 def as_bytes(spans: Sequences) -> list[bytes]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -15,7 +15,7 @@ from gputok.bases import COMPLEMENT
 from gputok.data.arguments import fraction, whole_number
 from gputok.data.datasets.base import RawDataset, SequenceDataset, digest, spread
 from gputok.data.datasets.resident import ResidentGenomes
-from gputok.data.datasets.spans import as_bytes, genome_reader, turn_resident_rna
+from gputok.data.datasets.spans import as_bytes, genome_reader
 from gputok.data.datasets.tiling import Tiling
 from gputok.data.draws import Draws
 from gputok.data.raw_batch import RawBatch, Sequences
@@ -163,8 +163,8 @@ class Windows(SequenceDataset[bytes]):
         spans = Sequences.of_spans(
             genomes.bases, starts, lengths, present, found.minus, alphabet=genomes.alphabet
         )
-        if spans.minus is not None and (are_rna := self._genome.are_rna(found.contigs)).any():
-            return lambda rows: RawBatch({None: turn_resident_rna(spans.take(rows), are_rna[rows])})
+        if spans.minus is not None and (rna := spans.minus & self._genome.are_rna(found.contigs)).any():
+            spans = replace(spans, rna=rna)
         return lambda rows: RawBatch({None: spans.take(rows)})
 
     def resident(self, genomes: ResidentGenomes) -> RawDataset:

@@ -35,6 +35,9 @@ def open_genome(source: AnyPath | Iterable[AnyPath]) -> Genome:
     parts = [genome or next(copies) for genome in opened]
     if len(parts) == 1:
         return parts[0]
+    for part in parts:
+        if not part.lengths.any():
+            raise ValueError(f"{part.path} holds no bases. Download it again, or leave it out")
     whole = as_path(given[0]) if len(given) == 1 else Path(f"{paths[0]} and {len(paths) - 1:,} more")
     return SeveralGenomes(whole, parts)
 

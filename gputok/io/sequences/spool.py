@@ -90,7 +90,8 @@ class Spool:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         # Version 0.1.0 kept no names.
-        self._paths, self.bounds, inherited, self.names = (*state, None)[:4]
+        self._paths, self.bounds, inherited = state[:3]
+        self.names = state[3] if len(state) > 3 else None
         if inherited:
             self._adopt(inherited.detach())
             return

@@ -33,11 +33,11 @@ class MappedShards:
         self._first_ids = np.cumsum([0, *(file.size // self.dtype.itemsize for file in self._ids)])
         self.row_count, self.id_count = int(self._first_rows[-1]), int(self._first_ids[-1])
         # For each shard, where the length and the offset of row 0 would stand, if it were in that shard.
-        places = np.array([(header.lengths_at, header.offsets_at) for header in headers], np.int64)
-        self._lengths_at, self._offsets_at = (
-            column - self._first_rows[:-1] * entry.itemsize
-            for column, entry in zip(places.reshape(-1, 2).T, (LENGTH_TYPE, OFFSET_TYPE), strict=True)
+        places = np.array([(header.lengths_at, header.offsets_at) for header in headers], np.int64).reshape(
+            -1, 2
         )
+        self._lengths_at = places[:, 0] - self._first_rows[:-1] * LENGTH_TYPE.itemsize
+        self._offsets_at = places[:, 1] - self._first_rows[:-1] * OFFSET_TYPE.itemsize
 
     def lengths(self, rows: Integers) -> Integers:
         return self._entries(rows, self._shards_of(rows), self._lengths_at, LENGTH_TYPE)
@@ -103,7 +103,8 @@ class MappedShards:
         sizes = (self._first_rows[shards + 1] - firsts) * OFFSET_TYPE.itemsize
         # Opening checked that each index is long enough.
         search_tables(_sources(self._indexes, shards), places, sizes, found, ids * self.dtype.itemsize)
-        return firsts + found
+        found += firsts
+        return found
 
     def _shards_of(self, rows: Integers) -> Integers:
         return self._first_rows[1:].searchsorted(rows, "right")

@@ -94,6 +94,8 @@ def test_what_is_wrong_in_one_of_many_files_is_named(paths, write):
         Windows(paths[0].parent, 50)
     with pytest.raises(ValueError, match=r"reads\.fq, line 1: this is not FASTA"):
         Windows([*paths, write("reads.fq", "@r\nAC\n+\nII\n")], 50)
+    with pytest.raises(ValueError, match=r"failed\.fa holds no bases"):
+        Windows([*paths, write("failed.fa", "")], 50)
     with pytest.raises(ValueError, match="empty"):
         Windows([], 50)
 

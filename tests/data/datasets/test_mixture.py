@@ -7,12 +7,13 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
+from data.genomes import CONTIGS
 from data.samples import AUGMENTED, TEXTS, flat, numbers, plain
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 
-from gputok.data import CausalLM, Chunks, Loader, MaskedLM, Mixture, Records, Windows
+from gputok.data import CausalLM, Chunks, Collator, Loader, MaskedLM, Mixture, Records, Variants, Windows
 from gputok.data.datasets.quotas import Quotas, interleave, permuted
 
 
@@ -188,3 +189,17 @@ def test_shards_mix_with_shards_and_chunks(dna, encode, genome):
 def test_mistakes(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         Mixture(*arguments)
+
+
+def test_fields_and_marks_come_through(dna, genome, write):
+    def variants(name, positions):
+        rows = "".join(f"chr1,{at + 1},{chr(CONTIGS['chr1'][at])},ACA\n" for at in positions)
+        return Variants(genome, write(name, "chrom,pos,ref,alt\n" + rows), 20, offset=len(positions))
+
+    mixture = Mixture([variants("a.csv", [50, 60, 70]), variants("b.csv", [80])], [1, 1], samples=6)
+    mixture.set_epoch(0)
+    (batch,) = Loader(mixture, dna, batch_size=6)
+    (collated,) = DataLoader(mixture, 6, collate_fn=Collator(dna))
+    assert batch["ref_index"].tolist() == collated["ref_index"].tolist() == [4, 2] * 3
+    assert sorted(batch["row"].tolist()) == [0, 0, 0, 0, 1, 2]
+    assert batch["alt"].input_ids.tolist() == dna([sample["alt"] for sample in mixture]).input_ids.tolist()
