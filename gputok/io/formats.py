@@ -56,8 +56,9 @@ _FOREIGN: dict[Format, list[tuple[bytes, str, str]]] = {
         ),
     ],
 }
-# Tokens such as `<|endoftext|>`, and Evo 2's `|D__BACTERIA;P__...|`, hold separators that part no columns.
-_SEPARATED = re.compile(rb"(?!\|)[^<]*?[\t,;|]")
+# These hold separators that part no columns: tokens such as `<|endoftext|>`, Evo 2's `|D__BACTERIA;P__...|`,
+# and ESM-3's chains, `MKV|AKL`.
+_SEPARATED = re.compile(rb"(?!\||[A-Z|]+$)[^<]*?[\t,;|]")
 _NAME_OR_NUMBER = re.compile(rb"(?=.*\d)[\w.+-]+")
 _MOST_SPACED_COLUMNS = 4
 _JUDGED_LINES = 20

@@ -291,6 +291,7 @@ def test_words_for_people_get_one_warning(saved, content, record):
         "1. e4 e5 2. Nf3 Nc6 1-0",
         "CC(=O)Oc1ccccc1C(=O)O",
         "<|endoftext|>MKV",
+        "MKV|AKL",
         "|D__BACTERIA;P__BACILLOTA|ACGT",
     ],
 )
