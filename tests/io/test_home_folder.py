@@ -6,13 +6,14 @@ import pytest
 
 from gputok import Tokenizer
 from gputok.cli import main
-from gputok.data import Records, Shards, Windows, read_sequences
+from gputok.data import Intervals, Records, Shards, Table, Variants, Windows, read_sequences
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch, write):
     write("genome.fa", ">a\nACGT\n")
     write("peaks.bed", "a\t1\t3\n")
+    write("table.csv", "chrom,pos,ref,alt,seq\na,2,C,T,CG\n")
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path / "elsewhere")
@@ -24,6 +25,9 @@ def test_datasets(path):
     assert list(read_sequences(genome)) == [("a", b"ACGT")]
     assert list(Records(genome)) == list(Records(path("~"))) == [b"ACGT"]
     assert list(Windows(genome, 2, bed=bed)) == [b"CG"]
+    table = path("~/table.csv")
+    assert Intervals(genome, bed)[0]["sequence"] == Table(table)[0]["sequence"] == b"CG"
+    assert Variants(genome, table, 2)[0]["alt"] == b"AT"
 
 
 def test_commands(tmp_path):

@@ -105,5 +105,8 @@ class Assembler:
 
 def _add(batch: dict[Any, Any], name: Name, column: Column) -> None:
     if name in batch:
-        raise ValueError(f"the dataset has a field {name!r}, and so has the encoded batch: rename the field")
+        raise ValueError(
+            f"the dataset has a field {name!r}, and so has the encoded batch: rename the field or leave it "
+            "out, as columns= does for a table"
+        )
     batch[name] = column

@@ -193,6 +193,8 @@ def _odd_number(labels: Strings) -> int | None:
 
 def rows_where(frame: Frame, where: Mapping[ColumnName, Any] | None) -> Integers:
     """The rows in which each of these columns has its value, or one of its list of values."""
+    if not isinstance(where, Mapping | None):
+        raise TypeError(f"where takes a dict, such as {{'split': 'train'}}, and not {where!r:.60}")
     kept = np.ones(len(frame), np.bool_)
     for column, wanted in (where or {}).items():
         choices = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]

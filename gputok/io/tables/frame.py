@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -71,7 +72,7 @@ class Frame:
 
     def number_of(self, column: ColumnName) -> int:
         """Of a column that the user asked for."""
-        number = self.find([column]) if isinstance(column, str) else column
+        number = self.find([column]) if isinstance(column, str) else check_column(column)
         if number is None and not any(self.names) and str(column).lower() in self.usual_names:
             number = self.usual_names.index(str(column).lower())
         if number is None or not 0 <= number < len(self.columns):
@@ -102,6 +103,13 @@ class Frame:
 
     def error(self, row: int, cause: str) -> ValueError:
         return ValueError(f"{self.place_of(row)}: {cause}")
+
+
+def check_column(column: Any) -> int:
+    """A column that is not named by a str."""
+    if not isinstance(column, Integral) or isinstance(column, bool):
+        raise TypeError(f"a column goes by one name, or by its number from 0, and not by {column!r:.60}")
+    return int(column)
 
 
 def _empty_like(cells: Cells, count: int) -> Cells:

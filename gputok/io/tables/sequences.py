@@ -16,7 +16,7 @@ from gputok.io.sequences.reading import Part, read_blocks
 from gputok.io.strings import Strings
 from gputok.io.tables.delimited import Heading, TableText, split_line
 from gputok.io.tables.fields import LABEL_NAMES, MISSING, first_short_match
-from gputok.io.tables.frame import ColumnName, Frame
+from gputok.io.tables.frame import ColumnName, Frame, check_column
 from gputok.io.tables.reading import TableSource, read_frame, read_frames
 
 _SEQUENCE_NAMES = ("sequence", "seq", "text")
@@ -34,6 +34,7 @@ class TablePart(Part):
 
 
 def read_sequence_table(source: TableSource, column: ColumnName | None) -> Frame:
+    column = column if isinstance(column, str | None) else check_column(column)
     return read_frame(source, partial(_read_text, column=column))
 
 

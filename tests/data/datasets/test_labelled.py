@@ -98,6 +98,16 @@ def test_the_columns_of_plain_bed_go_by_number_or_by_their_usual_name(genome, wr
         Intervals(genome, bed, where={"split": "valid"})
 
 
+def test_arguments_of_another_type_are_named(genome, write):
+    path = write("a.csv", "chrom,start,end,seq\nchr1,0,4,AC\n")
+    with pytest.raises(TypeError, match="where takes a dict"):
+        Intervals(genome, path, where="train")
+    with pytest.raises(TypeError, match=r"one name, or by its number from 0, and not by 1\.5"):
+        Intervals(genome, path, columns=[1.5])
+    with pytest.raises(TypeError, match="one name"):
+        Table(path, sequence=("chrom", "seq"))
+
+
 def test_shifts_and_strands_are_drawn_in_each_epoch(genome, write):
     bed = write("a.bed", "chr1 200 240 . 0 -\n" * 100)
     intervals = Intervals(genome, bed, max_shift=2, reverse_complement=0.25)
