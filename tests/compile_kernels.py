@@ -51,6 +51,7 @@ def launch_every_kernel(every_variant):
     for name in tokenizers if every_variant else specimens.REACHING_EVERY_KERNEL:
         for width in (1, 5000):
             encode(tokenizers[name], 2, width, **fixed(16))
+    encode(tokenizers["6-mers"], 2, 50)
     load(tokenizers["dna"], MaskedLM(softmask_weight=0.5), packed=True)
     load(tokenizers["6-mers"], CausalLM(), **fixed(600))
     if every_variant:

@@ -224,6 +224,8 @@ class TritonBackend(TensorBackend):
         return JoinedTokens(self._direct_ids, rows, spans, join)
 
     def _scan_split_and_model(self, spans: Spans, watch: int, offsets: bool) -> Joined:
+        if self._rows and not (watch or offsets) and (joined := self._rows.tokenize(spans)):
+            return joined
         assert self._joiner
         counted = self._scanner.count(spans, watch=watch, stores_all=True)
         header = counted.header

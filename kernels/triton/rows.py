@@ -1,9 +1,14 @@
-"""Clean rows first: for a width that is known, two launches take bytes to finished rows, with no wait."""
+"""Two launches from bytes to rows, for the vocabularies of kmers.py.
+
+If the width is known, clean.py writes the rows and repair.py mends them, with no wait. Otherwise
+whole_text.py tokenizes, and place follows once the host has the counts.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gputok.kernels.contract import Layout, Outputs, Placed, Spans
 from gputok.kernels.device import constant, upload_for_good, upload_together
@@ -11,15 +16,18 @@ from gputok.kernels.tables import Tables
 from gputok.kernels.triton.cells import output_arguments
 from gputok.kernels.triton.clean import write_clean_rows
 from gputok.kernels.triton.kmers import Kmers
-from gputok.kernels.triton.repair import KmerTensors, repair_rows
-from gputok.kernels.triton.scan import Scanner
+from gputok.kernels.triton.repair import repair_rows
+from gputok.kernels.triton.scan import Scanner, span_arguments
+from gputok.kernels.triton.whole_text import KmerTensors, tokenize_texts
 
-# One program repairs a row. Longer rows go through the general kernels, which spread each over the device.
+# One program scans a row. Longer rows go through the general kernels, which spread each over the device.
 _LONGEST_ROW = 2**15
 # For so few and so short rows, a launch takes longer than repairing them all.
 _SHORT_ROW, _SMALL_BATCH = 2**9, 2**18
 # Short rows share a program up to this many cells, as most programs only find that they have nothing to do.
 _CELLS_A_PROGRAM = 2**11
+# Scratch memory for this many symbols is never a reason to take the general kernels.
+_FREE_SCRATCH = 2**24
 
 
 class RowWriter:
@@ -35,10 +43,20 @@ class RowWriter:
 
     def takes(self, spans: Spans, layout: Layout) -> bool:
         """The end of a text that is cut on the left could be the end of an added token, and look clean."""
-        if layout.plan is not None or layout.keep_tail or max(spans.longest, layout.width) > _LONGEST_ROW:
+        if layout.plan is not None or layout.keep_tail or layout.width > _LONGEST_ROW:
             return False
-        # One long text among short ones must not set the scratch memory of all.
-        return layout.rows * self._room(spans, layout) <= 4 * max(spans.capacity, layout.rows * layout.width)
+        return _suits_one_program_a_text(spans, self._room(spans, layout), layout.rows * layout.width)
+
+    def tokenize(self, spans: Spans) -> tuple[Tensor, Tensor, None] | None:
+        """A header and the ids, for a vocabulary with a model. None if the general kernels do better."""
+        if not _suits_one_program_a_text(spans, spans.longest, 0):
+            return None
+        texts = spans.lengths.shape[0]
+        header = spans.lengths.new_empty((3, texts))
+        ids = header.new_empty(texts * spans.longest + 1, dtype=torch.int32)
+        arguments = span_arguments(spans) | self._scanner.tokenizer_arguments
+        tokenize_texts(texts, header=header, ids=ids, kmers=self._tensors, **arguments)
+        return header, ids, None
 
     def write(self, spans: Spans, layout: Layout, outputs: Outputs) -> Placed:
         rows, width, room = layout.rows, layout.width, self._room(spans, layout)
@@ -78,3 +96,9 @@ class RowWriter:
     def _room(self, spans: Spans, layout: Layout) -> int:
         """The symbols to keep of a text: all that the model may need, or else all that a row can hold."""
         return spans.longest if self._kmers.trie else min(layout.budget, layout.width)
+
+
+def _suits_one_program_a_text(spans: Spans, room: int, cells: int) -> bool:
+    """One long text must not keep the device waiting, nor set the scratch memory of many short ones."""
+    scratch = spans.lengths.shape[0] * room
+    return spans.longest <= _LONGEST_ROW and scratch <= max(4 * spans.capacity, 4 * cells, _FREE_SCRATCH)

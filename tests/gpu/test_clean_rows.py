@@ -112,11 +112,25 @@ def test_many_short_rows_share_their_flags(driver):
     assert launched(driver) == TWO_LAUNCHES * 2
 
 
-@pytest.mark.parametrize("name", ["dna", "6-mers"])
 @pytest.mark.parametrize(
-    ("size", "options"), [(40_000, fixed(40_002)), (700, fixed(99) | {"truncation_side": "left"})]
+    "name", [name for name in NATIVE if not compiled_of(NATIVE[name]).tables.scan_gives_ids]
 )
-def test_long_rows_and_rows_cut_on_the_left_take_the_general_kernels(driver, name, size, options):
-    texts = [specimens.generated_dna(size - 99) + b"[MASK]" + b"C" * 93]
+def test_other_layouts_take_one_launch_before_place(driver, name):
+    for seed, options in enumerate([{}, {"packed": True}, fixed(99) | {"truncation_side": "left"}]):
+        rng = random.Random(f"{name} {seed}")
+        texts = [awkward_text(NATIVE[name], size, rng) for size in (0, 1, 7, 70, 257, 900, 1700)]
+        assert_same(encode(name, texts, **options), NATIVE[name](texts, **options), f"{name}, {options}")
+        assert launched(driver) == ["tokenize_texts", "place"]
+
+
+def test_the_end_of_an_added_token_is_not_taken_for_clean_text():
+    texts, options = ["ACGT" * 200 + "[MASK]AC"], fixed(8) | {"truncation_side": "left"}
+    assert_same(encode("dna", texts, **options), NATIVE["dna"](texts, **options), "cut on the left")
+
+
+@pytest.mark.parametrize("name", ["dna", "6-mers"])
+@pytest.mark.parametrize("options", [{}, fixed(99)])
+def test_one_program_never_takes_a_long_text(driver, name, options):
+    texts = [b"[MASK]" + specimens.generated_dna(40_000)]
     assert_same(encode(name, texts, **options), NATIVE[name](texts, **options), name)
-    assert "count_symbols" in launched(driver)
+    assert "total_chunks" in launched(driver)

@@ -53,6 +53,7 @@ def test_every_kernel_in_every_order(monkeypatch, driver, order):
             texts = [awkward_text(NATIVE[name], width, random.Random(seed)) for seed in range(2)]
             got = COMPILED[name].encode_bytes(*(tensor.cuda() for tensor in to_bytes(texts)), **fixed(width))
             assert_same(got, NATIVE[name](texts, **fixed(width)), name)
+    assert_same(COMPILED["6-mers"](texts, device="cuda"), NATIVE["6-mers"](texts), "6-mers")
     assert {binary.name for binary in driver.launches} == set(kernels())
 
 
