@@ -16,6 +16,7 @@ from gputok.hf.versions import IS_TRANSFORMERS_4
 from gputok.loading.classes.choosing import CLASS_BY_NAME, class_name_of
 from gputok.loading.classes.fast import PLAIN
 from gputok.loading.documents.building import TOKEN_FLAGS, Json
+from gputok.loading.files.config import CONFIG_FILE, read_optional
 from gputok.loading.files.folder import Folder
 from gputok.loading.files.saving import OWN_KEY
 from gputok.loading.pretrained import find_pretrained, load_found
@@ -81,6 +82,10 @@ def _read_by_transformers(folder: Folder, options: Json) -> Any:
     """
     is_bare = not (folder.config.options or folder.model_config)
     if folder.document is None or is_bare or folder.class_in_own_code or OWN_KEY in folder.config.options:
+        return None
+    extra = read_optional(folder.path / CONFIG_FILE).get("extra_special_tokens")
+    if IS_TRANSFORMERS_4 and isinstance(extra, list):
+        # transformers 5 wrote the folder, and 4 fails on it.
         return None
     chosen = class_name_of(folder)
     known = CLASS_BY_NAME.get(chosen.name) if chosen else None

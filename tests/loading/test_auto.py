@@ -204,6 +204,14 @@ def test_a_folder_s_code_is_never_run(tmp_path):
     assert AutoTokenizer.from_pretrained(folder, trust_remote_code=True).encode("A") == [2, 5, 3]
 
 
+def test_a_folder_from_transformers_5_loads_beside_4_too(tmp_path):
+    config = {"tokenizer_class": "TokenizersBackend", "extra_special_tokens": ["<new>"]}
+    tok = AutoTokenizer.from_pretrained(
+        write(tmp_path, tokenizer=letters_tokenizer(), tokenizer_config=config)
+    )
+    assert tok.encode("A<new>") == [2, 5, 9, 3]
+
+
 def test_a_class_that_only_transformers_knows(tmp_path):
     config = {"tokenizer_class": "MPNetTokenizer", "do_lower_case": False, "chat_template": "{{ 1 }}"}
     ours, theirs = load_both(write(tmp_path, tokenizer=bert_core(), tokenizer_config=config))
