@@ -11,6 +11,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizer
 
+from gputok.hf.short_calls import ShortCall
 from gputok.hf.tokenizer import GputokTokenizer
 from gputok.hf.versions import IS_TRANSFORMERS_4
 from gputok.loading.classes.esm import esm_tokenizer
@@ -152,8 +153,8 @@ class GputokPythonTokenizer(GputokTokenizer):
         has_type_ids = "token_type_ids" in self.model_input_names
         return self._like_original and (has_type_ids or any(map(options.get, _TWIN_OPTIONS)))
 
-    def _is_plain_call(self, options: Json) -> bool:
-        return super()._is_plain_call(options) and not self._needs_twin(options)
+    def _plan_short_call(self, options: Json, only_ids: bool) -> ShortCall | None:
+        return None if self._needs_twin(options) else super()._plan_short_call(options, only_ids)
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:  # type: ignore[override]
         # The classes take a list of ids in place of a text, and in transformers 4 a list of tokens too.

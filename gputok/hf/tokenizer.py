@@ -12,7 +12,6 @@ from tokenizers import normalizers
 from transformers import PreTrainedTokenizerFast
 
 from gputok.definition.types import Definition
-from gputok.encoding.options import Request
 from gputok.hf.batch import LazyBatchEncoding
 from gputok.hf.calls import (
     as_lists,
@@ -25,6 +24,7 @@ from gputok.hf.calls import (
     option_beyond_gputok,
     pad_rows_that_fit,
 )
+from gputok.hf.short_calls import SHORT_OPTIONS, ShortCall, plan_short_call
 from gputok.hf.templates import slots
 from gputok.hf.versions import IS_TRANSFORMERS_4
 from gputok.loading import Source, save_source
@@ -34,10 +34,6 @@ from gputok.loading.files.saving import transformers_arguments
 from gputok.loading.live import serialized, with_live_options, with_live_roles
 from gputok.tokenizer import Tokenizer, compiled_of
 
-# A call on one text that has only these options is worked out once, and then goes straight to the kernels.
-_PLAIN_OPTIONS = frozenset(
-    ("add_special_tokens", "max_length", "padding", "padding_side", "pad_to_multiple_of", "truncation")
-).union(f"return_{name}" for name in ("attention_mask", "special_tokens_mask", "tensors", "token_type_ids"))
 _MOST_REMEMBERED_CALLS = 256
 
 
@@ -140,54 +136,38 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         is_listed = type(text) is list and len(text) == 1
         one = text[0] if is_listed else text
         is_plain = type(one) is str and text_pair is None and not arguments
-        if is_plain and (call := self._encode_one(one, options, only_ids=False)):
-            data, resolved = call
-            if resolved.get("return_tensors") is None:
-                data = {key: row.tolist() if is_listed else row.tolist()[0] for key, row in data.items()}
-            return self._lazy_batch(data, [one], None, resolved)
-        return super().__call__(as_strings(text), as_strings(text_pair), *arguments, **options)
+        if not (is_plain and (call := self._short_call(options, only_ids=False))):
+            return super().__call__(as_strings(text), as_strings(text_pair), *arguments, **options)
+        data, length = call.run(one, is_listed)
+        if length > self.model_max_length:
+            self._warn_if_too_long(length, call.options)
+        return self._lazy_batch(data, [one], None, call.options)
 
     def encode(self, text: Any, text_pair: Any = None, *arguments: Any, **options: Any) -> Any:
         is_plain = type(text) is str and text_pair is None and not arguments
-        if is_plain and (call := self._encode_one(text, options, only_ids=True)):
-            ids = call[0]["input_ids"]
-            return ids.tolist()[0] if options.get("return_tensors") is None else ids
-        return super().encode(as_strings(text), as_strings(text_pair), *arguments, **options)
+        if not (is_plain and (call := self._short_call(options, only_ids=True))):
+            return super().encode(as_strings(text), as_strings(text_pair), *arguments, **options)
+        data, length = call.run(text, False)
+        if length > self.model_max_length:
+            self._warn_if_too_long(length, call.options)
+        return data["input_ids"]
 
-    def _is_plain_call(self, options: Json) -> bool:
-        is_known = options.get("return_tensors") in (None, "pt", "np") and _PLAIN_OPTIONS.issuperset(options)
-        return is_known and not self.split_special_tokens
-
-    def _encode_one(self, text: str, options: Json, only_ids: bool) -> tuple[Json, Json] | None:
-        """[1, tokens] outputs, and the options as `_encode_plus` takes them. None for other calls."""
-        if not _PLAIN_OPTIONS.issuperset(options):
+    def _short_call(self, options: Json, only_ids: bool) -> ShortCall | None:
+        if not SHORT_OPTIONS.issuperset(options):
             return None
-        cache = self._current_cache()
+        calls: dict[object, ShortCall | None] = self._current_cache()["calls"]
         sides = (self.padding_side, self.truncation_side, self.split_special_tokens)
         key = (only_ids, sides, self.model_max_length, *self.model_input_names, *options.items())
-        if (call := cache["calls"].get(key)) is None:
-            if len(cache["calls"]) >= _MOST_REMEMBERED_CALLS:
-                cache["calls"].clear()
-            call = cache["calls"][key] = self._plain_call(cache["tokenizer"], options, only_ids)
-        request, resolved = call
-        if request is None:
-            return None
-        data = compiled_of(cache["tokenizer"]).encoder.encode((text,), request)
-        if (length := data["input_ids"].shape[1]) > self.model_max_length:
-            self._warn_if_too_long(length, resolved)
-        return dict(data), resolved
+        try:
+            return calls[key]
+        except KeyError:
+            if len(calls) >= _MOST_REMEMBERED_CALLS:
+                calls.clear()
+        call = calls[key] = self._plan_short_call(options, only_ids)
+        return call
 
-    def _plain_call(self, tokenizer: Tokenizer, options: Json, only_ids: bool) -> tuple[Request | None, Json]:
-        if not self._is_plain_call(options):
-            return None, options
-        padding, truncation, max_length, _ = self._get_padding_truncation_strategies(**options)  # type: ignore[no-untyped-call]
-        resolved = {name: value for name, value in options.items() if name not in ("padding", "truncation")}
-        resolved |= {"padding_strategy": padding, "truncation_strategy": truncation, "max_length": max_length}
-        if may_outgrow_width(resolved):
-            return None, options
-        no_others = {"return_attention_mask": False, "return_token_type_ids": False} if only_ids else {}
-        own = gputok_options(self, resolved | no_others, is_one_row=True, device=None)
-        return compiled_of(tokenizer).encoder.request(own, False), resolved
+    def _plan_short_call(self, options: Json, only_ids: bool) -> ShortCall | None:
+        return plan_short_call(self, self._gputok(), options, only_ids)
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:  # type: ignore[override]
         return self._encode_texts(as_strings(text), as_strings(text_pair), options)

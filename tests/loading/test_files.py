@@ -4,7 +4,7 @@ import os
 import pytest
 from loading.kit import bare, bert_folder, esm_folder, ids, letters_file, letters_tokenizer, write
 
-from gputok import Tokenizer, UnsupportedTokenizerError
+from gputok import Tokenizer, UnknownCharacterError
 from gputok.loading.files.reading import MAX_FILE_BYTES
 
 CLEAN = letters_tokenizer().to_str(pretty=True)
@@ -65,7 +65,6 @@ MODEL = json.loads(CLEAN)["model"]
 BAD_MODELS = {
     "needs the token 'AC', which is not in the vocabulary": MODEL | {"merges": [["A", "C"]]},
     "needs the token 'x'": MODEL | {"merges": ["A x"]},
-    "unknown token '<unk>' is not in its vocabulary": MODEL | {"unk_token": "<unk>"},
 }
 
 
@@ -83,10 +82,12 @@ def test_a_bad_file_gets_a_message_with_its_name_and_the_cause(message, tmp_path
         Tokenizer.from_file(tmp_path / "mine.json")
 
 
-def test_unigram_is_refused_by_name(tmp_path):
-    (tmp_path / "t.json").write_bytes(edited(model={"type": "Unigram", "vocab": [["A", 0.0]], "unk_id": 0}))
-    with pytest.raises(UnsupportedTokenizerError, match="Unigram"):
-        Tokenizer.from_file(tmp_path / "t.json")
+def test_a_missing_unknown_token_fails_on_the_text_that_needs_it(tmp_path):
+    (tmp_path / "t.json").write_bytes(edited(model=MODEL | {"unk_token": "<unk>"}))
+    tok = Tokenizer.from_file(tmp_path / "t.json")
+    assert tok.encode("A") == [2, 5, 3]
+    with pytest.raises(UnknownCharacterError):
+        tok("x")
 
 
 def test_a_huge_file_is_refused(tmp_path):
