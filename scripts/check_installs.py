@@ -20,10 +20,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 NEED_A_NEWER_HUB_CLIENT = ("accelerate", "datasets", "transformers")
 # These need transformers or a newer Triton, or take minutes and do not depend on the versions.
-NOT_ON_THE_LOWEST = ("loading", "kernels", "gpu", "benchmarks", "safety", "test_manual.py")
-WITHOUT_TRANSFORMERS = (
-    "not (datasets_reads or trainer or packed_sequences_do_not_see or to_hf or AutoTokenizer)"
+NOT_ON_THE_LOWEST = (
+    *("loading", "kernels", "gpu", "benchmarks", "safety"),
+    *("test_manual.py", "data/test_fine_tuning_examples.py"),
 )
+NEED_TRANSFORMERS = ("datasets_reads", "trainer", "do_not_see", "no_glue", "to_hf", "AutoTokenizer")
 BESIDE_TRANSFORMERS = """
 import gputok, kernels, transformers
 assert "gputok" not in kernels.__file__
@@ -69,7 +70,9 @@ def check_wheel(environment: Environment) -> None:
         f"gputok/{name.removeprefix('gputok/')}"
         for name in listed
         if not name.endswith((".c", ".h")) and name != "gputok/kernels"
-    } | {"gputok/kernels/native/_native.abi3.so", "gputok/io/sequences/_scan.abi3.so"}
+    }
+    # Each C extension has a stub.
+    expected |= {name.replace(".pyi", ".abi3.so") for name in expected}
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     if shipped != expected:
         sys.exit(
@@ -119,7 +122,8 @@ def check_lowest(environment: Environment) -> None:
     environment.install("--no-build-isolation", *lowest, "--editable", clone)
     environment.run("gputok", "demo")
     skipped = [f"--ignore=tests/{name}" for name in NOT_ON_THE_LOWEST]
-    environment.run("pytest", "-q", "-m", "not triton", "-k", WITHOUT_TRANSFORMERS, *skipped, cwd=clone)
+    chosen = f"not ({' or '.join(NEED_TRANSFORMERS)})"
+    environment.run("pytest", "-q", "-m", "not triton", "-k", chosen, *skipped, cwd=clone)
 
 
 def check_released(environment: Environment, program: Path) -> None:
