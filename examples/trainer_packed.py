@@ -13,11 +13,10 @@ import torch
 from torch.utils.data import IterableDataset
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
-from gputok import Batch, Tokenizer
-from gputok.data import CausalLM, read_sequences
+from gputok import Tokenizer
+from gputok.data import CausalLM, Collator, read_sequences
 
 TOKENIZER = Tokenizer.from_pretrained("protein")
-OBJECTIVE = CausalLM()
 
 
 class Sequences(IterableDataset[bytes]):
@@ -26,10 +25,6 @@ class Sequences(IterableDataset[bytes]):
 
     def __iter__(self) -> Iterator[bytes]:
         return (sequence for _, sequence in read_sequences(self.path))
-
-
-def collate(sequences: list[bytes]) -> Batch:
-    return OBJECTIVE(TOKENIZER(sequences, packed=True, truncation=True, max_length=128), TOKENIZER)
 
 
 def make_trainer(path: str, steps: int, folder: str) -> Trainer:
@@ -54,7 +49,8 @@ def make_trainer(path: str, steps: int, folder: str) -> Trainer:
         # A packed batch has one row, so cu_seq_lens_q would silently lose all but its first entry.
         accelerator_config={"dispatch_batches": False},
     )
-    return Trainer(LlamaForCausalLM(config), settings, data_collator=collate, train_dataset=Sequences(path))
+    collator = Collator(TOKENIZER, CausalLM(), packed=True, truncation=True, max_length=128)
+    return Trainer(LlamaForCausalLM(config), settings, data_collator=collator, train_dataset=Sequences(path))
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import re
 import subprocess
 import sys
@@ -11,24 +10,17 @@ from pathlib import Path
 import pytest
 import torch
 from data.genomes import fasta, random_dna
+from data.programs import ENVIRONMENT, ROOT, run
+from support.manual import EXAMPLE
 
-from gputok.data import CausalLM, Loader
+from gputok import Tokenizer
+from gputok.data import Loader
 
-ROOT = Path(__file__).parents[2]
-LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": LOOPBACK, "PYTHONUNBUFFERED": "1"}
 TORCHRUN = [
     *("-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"),
     *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-conf=is_host=1"),
 ]
 SMALL_MODEL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-
-
-def run(*arguments):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, env=ENVIRONMENT, check=True, stdout=subprocess.PIPE, text=True, timeout=300
-    ).stdout
 
 
 def load(path):
@@ -117,23 +109,41 @@ def test_trainer_example_keeps_the_boundaries(write, tmp_path):
     assert trainer.state.log_history[1]["loss"] < trainer.state.log_history[0]["loss"]
 
 
-@pytest.mark.parametrize("kind", ["encoder", "decoder"])
-def test_packed_sequences_do_not_see_each_other(dna, kind):
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("kind", ["llama", "bert", "esm"])
+def test_the_manuals_recipes_give_packed_sequences_their_unpacked_states(kind, attention):
     import transformers
 
+    recipes = {"torch": torch}
+    exec(
+        next(
+            code
+            for code in EXAMPLE.findall((ROOT / "docs/training.md").read_text())
+            if "def packed_mask" in code
+        ),
+        recipes,
+    )
+    tok, texts = Tokenizer.from_pretrained("esm2"), ["MKV<mask>LAAGG", "MKTAYIAKQRQISFVK", "GG"]
+    settings = SMALL_MODEL | {"vocab_size": len(tok), "attn_implementation": attention, "use_cache": False}
+    if kind == "esm":
+        settings |= {"position_embedding_type": "rotary", "token_dropout": True}
+        settings |= {"pad_token_id": tok.pad_token_id, "mask_token_id": tok.mask_token_id}
     torch.manual_seed(0)
-    if kind == "encoder":
-        model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=len(dna), **SMALL_MODEL))
+    model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings)).eval()
+    (padded,) = Loader(texts, tok, batch_size=3)
+    expected = model(**padded).last_hidden_state[padded.attention_mask.bool()]
+    (batch,) = Loader(texts, tok, batch_size=3, packed=True, pad_to_multiple_of=16)
+
+    def agrees(**inputs):
+        return torch.allclose(model(**inputs).last_hidden_state[0, : len(expected)], expected, atol=1e-5)
+
+    masked = {
+        "position_ids": batch.position_ids,
+        "attention_mask": recipes["packed_mask"](batch, causal=kind == "llama"),
+    }
+    if kind == "esm":
+        assert agrees(inputs_embeds=recipes["esm_embeddings"](model, batch), **masked)
+        assert not agrees(**batch), "token_dropout no longer depends on the packing"
     else:
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(dna), **SMALL_MODEL))
-
-    def logits(first):
-        (batch,) = Loader([first, "GATTACA"], dna, batch_size=2, packed=True, objective=CausalLM())
-        if kind == "encoder":
-            sequence = (batch.position_ids == 0).cumsum(-1)
-            batch["attention_mask"] = sequence[:, None, :, None] == sequence[:, None, None, :]
-        return model.eval()(**batch, use_cache=False).logits[0]
-
-    before, after = logits("AAAAAA"), logits("CGCGCG")
-    assert not torch.allclose(before[:8], after[:8])
-    assert torch.equal(before[8:], after[8:])
+        assert agrees(input_ids=batch.input_ids, **masked) and agrees(**batch)
+        assert not agrees(input_ids=batch.input_ids)

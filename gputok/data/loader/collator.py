@@ -14,6 +14,7 @@ from torch.utils.data import get_worker_info
 from gputok.data.arguments import whole_number
 from gputok.data.draws import Draws
 from gputok.data.fields import collate_fields
+from gputok.data.loader.accelerate_epochs import forward_epochs
 from gputok.data.loader.assembly import Assembler
 from gputok.data.loader.batching import AnyObjective
 from gputok.data.origins import Origin, sample_origin
@@ -70,6 +71,7 @@ class Collator:
         self._has_objective = objective is not None
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._calls = 0
+        forward_epochs()
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._arguments, "calls": self._calls}

@@ -168,13 +168,16 @@ class Loader:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            # These are what Accelerate reads first, to rebuild a DataLoader.
-            advice = (
-                ". It is no torch DataLoader, so skip_first_batches cannot rebuild it. To resume, pass its "
-                "state_dict() to load_state_dict, as accelerator.register_for_checkpointing(loader) does"
-            )
-            advice *= name in ("batch_sampler", "drop_last")
-            raise AttributeError(f"a {type(self).__name__} has no attribute {name!r}{advice}")
+            # Lightning reads this of whatever has a `sampler`.
+            if name == "batch_sampler":
+                return None
+            # Only Accelerate reads this, to copy a DataLoader. It would pass over an AttributeError.
+            if name == "multiprocessing_context":
+                raise TypeError(
+                    "a Loader is no torch DataLoader, so skip_first_batches cannot rebuild it. To resume, "
+                    "use its state_dict and load_state_dict, as accelerator.register_for_checkpointing does"
+                )
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property
     def sampler(self) -> Any:

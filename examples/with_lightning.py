@@ -1,0 +1,76 @@
+"""Trains a small BERT on a genome with Lightning. Run it again, on any number of devices, and it resumes.
+
+python examples/with_lightning.py genome.fa runs/lightning --held-out chr8 --devices 2
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from transformers import BertConfig, BertForMaskedLM
+
+from gputok import Batch, Tokenizer
+from gputok.data import Loader, MaskedLM, Windows
+
+SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+class Model(lightning.LightningModule):
+    def __init__(self, vocabulary_size: int) -> None:
+        super().__init__()
+        self.bert = BertForMaskedLM(BertConfig(vocab_size=vocabulary_size, **SMALL))
+
+    def training_step(self, batch: Batch) -> torch.Tensor:
+        return self.bert(**batch).loss
+
+    def validation_step(self, batch: Batch) -> None:
+        loss = self.bert(**batch).loss
+        self.log("validation_loss", loss, batch_size=len(batch.labels), sync_dist=True, prog_bar=True)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), lr=2e-3)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # Lightning ends an epoch by its own count of batches, which means nothing on other devices.
+        loop = checkpoint["loops"]["fit_loop"]
+        if loop["state_dict"]["combined_loader"][0]["settings"]["world_size"] != self.trainer.world_size:
+            counts = loop["epoch_loop.batch_progress"]["current"]
+            counts.update(dict.fromkeys(counts, 0))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("genome", help="FASTA or 2bit")
+    parser.add_argument("folder", help="for the checkpoints")
+    parser.add_argument("--held-out", required=True, help="the contig to validate on")
+    parser.add_argument("--devices", type=int, default=1)
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--save-every", type=int, default=500, help="steps between checkpoints")
+    arguments = parser.parse_args()
+
+    tok = Tokenizer.from_pretrained("dna")
+    training = Windows(
+        arguments.genome, 128, exclude=arguments.held_out, max_shift=32, reverse_complement=0.5
+    )
+    validation = Windows(arguments.genome, 128, contigs=arguments.held_out)
+    trainer = lightning.Trainer(
+        devices=arguments.devices,
+        strategy="ddp",
+        max_epochs=arguments.epochs,
+        logger=False,
+        callbacks=ModelCheckpoint(arguments.folder, save_last=True, every_n_train_steps=arguments.save_every),
+    )
+    trainer.fit(
+        Model(len(tok)),
+        Loader(training, tok, batch_size=8, objective=MaskedLM(), shuffle=True),
+        Loader(validation, tok, batch_size=8, objective=MaskedLM(), evaluation=True),
+        ckpt_path="last",
+    )
+
+
+if __name__ == "__main__":
+    main()
