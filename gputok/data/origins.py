@@ -6,7 +6,7 @@ carries the facts, and is in every other way the `bytes` or the array that it se
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -63,7 +63,7 @@ def trace_sample(sample: Any, place: tuple[int, int] | None, stored: Stored) -> 
         return {name: trace_sample(value, place, stored) for name, value in sample.items()}
     if isinstance(sample, tuple):
         return tuple(trace_sample(value, place, stored) for value in sample)
-    if isinstance(sample, np.ndarray if stored else bytes):
+    if isinstance(sample, bytes) or (stored and isinstance(sample, np.ndarray)):
         return traced(sample, origin_of(sample)._replace(place=place, stored=stored))
     return sample
 
@@ -82,13 +82,17 @@ def _memory_of(sequence: Any) -> Any:
     return sequence
 
 
-def breaks_of(rows: Sequence[Any]) -> Integers | None:
+def breaks_of(rows: Sequence[Any], are_text: Iterable[bool]) -> Integers | None:
     """Where stored rows start among these ids, end to end. None unless each is as its dataset gave it."""
     breaks, start = [np.zeros(0, np.int64)], 0
-    for row, memory in zip(rows, map(_memory_of, rows), strict=True):
-        if type(memory) is not _TracedMemory or (row.shape, row.strides) != (memory.shape, memory.strides):
+    for row, memory, is_text in zip(rows, map(_memory_of, rows), are_text, strict=True):
+        is_whole = type(memory) is _TracedMemory and (row.shape, row.strides) == (
+            memory.shape,
+            memory.strides,
+        )
+        if not (is_whole or is_text):
             return None
-        if memory.origin.breaks is not None:
+        if is_whole and memory.origin.breaks is not None:
             breaks.append(memory.origin.breaks + start)
         start += len(row)
     return np.concatenate(breaks)

@@ -49,16 +49,20 @@ class IdSource:
         return cls(encoding, replace(manifest, inputs=[], shards=[]), path)
 
 
-# Empty where the sequences are bytes.
-Stored = frozenset[IdSource]
+# The corpora whose ids some samples are. Empty where all are bytes, and with None in it if some may be.
+Stored = frozenset[IdSource | None]
 
 
 def join_stored(parts: Iterable[Stored | None]) -> Stored | None:
     """What a dataset or a batch holds that is made of these parts. None stands for not known."""
-    known = [part for part in parts if part is not None]
-    if len(set(map(bool, known))) > 1:
-        raise ValueError("Shards hold ids, so they can be joined only to Shards, and not to sequences")
-    return frozenset().union(*known) if known else None
+    kinds = set(parts)
+    if not any(kinds):
+        return None if kinds <= {None} else frozenset()
+    return frozenset().union(*(part or [None] for part in kinds))
+
+
+def are_chunks(stored: Stored) -> bool:
+    return any(source and source.is_chunked for source in stored)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ class Sequences:
     alphabet: bytes | None = None
     # Which of the spans in `minus` are RNA, where A pairs with U. None if none is.
     rna: NDArray[np.bool_] | None = None
+    # Which rows among stored ids are bytes, still to be tokenized. Only a batch that is complete has any.
+    are_text: NDArray[np.bool_] | None = None
 
     @classmethod
     def of_bytes(cls, rows: Sequence[bytes | bytearray]) -> Sequences:
@@ -249,10 +255,12 @@ class RawBatch:
         first = parts[0]
         if any(part.form != first.form or set(part.names) != set(first.names) for part in parts):
             raise ValueError("the samples of a dataset must all have the same fields")
+        # Ids that are mixed with bytes go on as a field, with a value for each sample.
+        is_mixed = len({bool(part.stored) for part in parts}) > 1
         sequences = {
             name: Sequences.concatenate([part.sequences[name] for part in parts])
             for name in first.sequences
-            if all(name in part.sequences for part in parts)
+            if all(name in part.sequences for part in parts) and not is_mixed
         }
         others = (name for name in first.names if name not in sequences)
         fields = {name: _concatenate([part.column(name) for part in parts]) for name in others}

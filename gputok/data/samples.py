@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gputok.data.origins import breaks_of, origin_of
-from gputok.data.raw_batch import Column, Name, RawBatch, Sequences, Stored
+from gputok.data.raw_batch import Column, Name, RawBatch, Sequences, Stored, are_chunks
 from gputok.encoding.inputs import biopython_types
 from gputok.io.arrays import Integers
 
@@ -56,7 +56,8 @@ def from_samples(samples: Sequence[Any], stored: Stored) -> RawBatch:
             raise ValueError(f"the samples of a dataset must all have the same fields, and one lacks {odd!r}")
     fields: dict[Name, Column] = {name: [row[name] for row in rows] or list(samples) for name in first}
     # A dataset may read ids and give text.
-    return RawBatch({}, fields, form, stored if any(map(are_ids, first.values())) else frozenset())
+    has_ids = stored and any(are_ids(value) for column in fields.values() for value in column)
+    return RawBatch({}, fields, form, stored if has_ids else frozenset())
 
 
 def select(raw: RawBatch, selection: Selection, places: Sequence[int] | Integers) -> RawBatch:
@@ -66,7 +67,7 @@ def select(raw: RawBatch, selection: Selection, places: Sequence[int] | Integers
         return raw
     fields = {name: raw.column(name) for name in raw.names if name not in names}
     sequences, marks = {}, {}
-    is_stored = bool(raw.stored) and (names[0] in raw.sequences or are_ids(raw.fields[names[0]][0]))
+    is_stored = bool(raw.stored) and (names[0] in raw.sequences or any(map(are_ids, raw.fields[names[0]])))
     stored = raw.stored if is_stored else frozenset()
     for name in names:
         if name in raw.sequences:
@@ -202,10 +203,10 @@ def _not_a_sequence(value: Any, name: Name, place: Any) -> TypeError:
 
 def _spans(values: Column, stored: Stored, name: Name, places: Sequence[int] | Integers) -> Sequences:
     if stored:
+        are_text = np.array([isinstance(value, (str, *_BYTES)) for value in values])
         rows = list(map(_as_ids, values))
-        return Sequences.of_ids(
-            rows, breaks_of(rows) if any(source.is_chunked for source in stored) else None
-        )
+        ids = Sequences.of_ids(rows, breaks_of(rows, are_text) if are_chunks(stored) else None)
+        return replace(ids, are_text=are_text) if are_text.any() else ids
     return Sequences.of_bytes(
         [
             value.encode() if isinstance(value, str) else _as_bytes(value, name, places, row)
@@ -230,6 +231,8 @@ def _marks(values: Column) -> Integers | None:
 
 
 def _as_ids(value: Any) -> Any:
+    if isinstance(value, (str, *_BYTES)):
+        return np.frombuffer(value.encode() if isinstance(value, str) else value, np.uint8)
     if not are_ids(value):
         raise TypeError(f"a row of Shards must stay a 1-D array of integers, not {repr(value)[:80]}")
     return np.array(value, np.int64) if isinstance(value, list) else np.asarray(value)

@@ -97,7 +97,7 @@ class Chunks(SequenceDataset[Ids]):
 
     @cached_property
     def stored(self) -> Stored:
-        return frozenset(replace(source, is_chunked=True) for source in self._shards.stored)
+        return frozenset(replace(source, is_chunked=True) for source in self._shards.stored if source)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -45,15 +45,15 @@ class Mixture(SequenceDataset[Any]):
     repeats, across epochs too. Every repeat gets new shifts, crops, strands and masks.
 
     Args:
-        datasets: Map-style datasets whose samples have the same fields. `Shards` and `Chunks` hold ids, so
-            they mix with each other, and not with sequences.
+        datasets: Map-style datasets whose samples have the same fields. `Shards` and `Chunks` may be among
+            them. Their ids stay as they were stored, and sequences get the tokenizer's template.
         weights: Each dataset's share of the samples, in any unit. By default, its length. In an epoch a share
             is rounded up or down, and over the epochs the roundings cancel.
         samples: How many an epoch has. By default, the sum of the lengths.
 
     Raises:
         TypeError: One of the datasets is a path or a stream.
-        ValueError: The weights do not fit the datasets, or ids are mixed with sequences.
+        ValueError: The weights do not fit the datasets.
 
     >>> mixture = Mixture([["AA", "AC", "AG", "AT"], ["GG"]], weights=[1, 1], samples=4)
     >>> [sample[0] for sample in mixture]

@@ -72,7 +72,7 @@ class BatchBuilder:
             raise ValueError(
                 "max_tokens cannot foresee the rows of return_overflowing_tokens: use batch_size"
             )
-        if stored:
+        if stored and None not in stored:
             request, added = self.placer(stored).request, -self.placer(stored).ends
         else:
             request, added = (
@@ -90,7 +90,10 @@ class BatchBuilder:
 
     def encode(self, raw: RawBatch, device: torch.device) -> Encoded:
         if raw.stored:
-            placer = self.placer(raw.stored).for_rows(*raw.sequences.values())
+            ((name, rows),), placer = raw.sequences.items(), self.placer(raw.stored)
+            if rows.are_text is not None:
+                raw = replace(raw, sequences={name: (rows := placer.with_text_encoded(rows))})
+            placer = placer.for_rows(rows)
         # torch's pinned allocator keeps a freed buffer until the copies that were queued from it are done.
         raw = raw.to(device)
         parts = list(raw.sequences.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from gputok.data.draws import rekeyed
-from gputok.data.raw_batch import Sequences, Stored
+from gputok.data.raw_batch import Sequences, Stored, are_chunks
 from gputok.definition.types import Template
 from gputok.encoding.batch import Batch
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
@@ -36,7 +37,7 @@ class StoredPlacer:
         """`fuse` adds the objective to a request."""
         self._compiled, self._options, self._fuse = compiled, options, fuse
         self._before, self._after = _row_ends(compiled, stored)
-        self._is_chunked = any(source.is_chunked for source in stored)
+        self._is_chunked = are_chunks(stored)
         if self._is_chunked:
             _check_options_for_chunks(options, bool(self._before + self._after))
             self._before = self._after = ()
@@ -45,6 +46,42 @@ class StoredPlacer:
         before, after = (tuple((token, types[0]) for token in end) for end in (self._before, self._after))
         template = Template(before=before, after=after, text_types=types)
         self.request = fuse(compiled.encoder.request_for_stored(options, template))
+
+    def _check_ends_for_text(self) -> None:
+        """Sequences get the tokenizer's template, so to cut or mark rows, stored ones must have it too."""
+        is_alike = (list(self._before), list(self._after)) == self._compiled.template_ends
+        lacks_template = self._options.get("add_special_tokens") is False
+        if not is_alike and (self.request.strategy or self.request.extras or (lacks_template and self.ends)):
+            raise ValueError(
+                "these stored ids have other special tokens around a row than the sequences that they are "
+                "mixed with. Encode them with the tokenizer's own, or leave out truncation, "
+                "add_special_tokens=False, return_special_tokens_mask and return_token_type_ids"
+            )
+
+    def with_text_encoded(self, rows: Sequences) -> Sequences:
+        """Tokenizes the rows that are still bytes, on the host."""
+        assert rows.are_text is not None
+        self._check_ends_for_text()
+        ids, numbers = rows.values(are_ids=True), np.flatnonzero(rows.are_text)
+        texts = tuple(ids[number].astype(np.uint8).tobytes() for number in numbers)
+        # A template that stands for the ends is taken off again, if it is not wanted.
+        has_template = bool(self.ends) or self._options.get("add_special_tokens") is not False
+        options = {
+            "padding": False,
+            "return_tensors": "np",
+            "add_special_tokens": has_template,
+            "verbose": False,
+        }
+        encoder = self._compiled.encoder
+        for number, row in zip(
+            numbers, encoder.encode(texts, encoder.request(options, False)).input_ids, strict=True
+        ):
+            ids[number] = row
+        encoded = Sequences.of_ids(ids)
+        if rows.breaks is None:
+            return encoded
+        owners = rows.starts.searchsorted(rows.breaks, "right") - 1
+        return replace(encoded, breaks=rows.breaks + (encoded.starts - rows.starts)[owners])
 
     def for_rows(self, rows: Sequences) -> StoredPlacer:
         """This placer or, for rows from which a user's dataset has cut the ends, one that adds none."""
@@ -110,7 +147,7 @@ def _stored_rows_of(chunks: Sequences, keys: Integers | None) -> tuple[Sequences
 
 def _row_ends(compiled: CompiledTokenizer, stored: Stored) -> tuple[tuple[int, ...], tuple[int, ...]]:
     ends = set()
-    for source in stored:
+    for source in filter(None, stored):
         source.manifest.check_tokenizer(compiled.fingerprint, source.path)
         before, after = source.manifest.options.row_ends(compiled.template_ends)
         ends.add((tuple(before), tuple(after)))

@@ -76,12 +76,12 @@ def test_rows_that_a_wrapper_has_cut_stay_as_they_are(dna, encode):
             list(Loader(cut, dna, batch_size=50, **options))
 
 
-def test_what_shards_cannot_be_joined_to(dna, encode):
+def test_what_shards_can_be_joined_to(dna, encode):
     shards = encode("corpus")
     with pytest.raises(ValueError, match="same special and end-of-document"):
         Loader(ConcatDataset([shards, encode("other", "--append-eod")]), dna, batch_size=1)
-    with pytest.raises(ValueError, match="only to Shards"):
-        list(Loader(ConcatDataset([shards, TEXTS]), dna, batch_size=100))
+    (batch,) = Loader(ConcatDataset([shards, TEXTS]), dna, batch_size=100)
+    assert batch.input_ids.tolist() == dna(TEXTS * 2).input_ids.tolist()
     with pytest.raises(TypeError, match="str or bytes"):
         list(Loader([np.frombuffer(b"ACGT", np.uint8)], dna, batch_size=1))
 

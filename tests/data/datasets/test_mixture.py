@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
-from gputok.data import CausalLM, Chunks, Collator, Loader, MaskedLM, Mixture, Records, Variants, Windows
+from gputok.data import CausalLM, Chunks, Collator, Loader, MaskedLM, Mixture, Variants, Windows
 from gputok.data.datasets.quotas import Quotas, interleave, permuted
 
 
@@ -167,8 +167,44 @@ def test_shards_mix_with_shards_and_chunks(dna, encode, genome):
         *np.flatnonzero(batch.input_ids[0] == 2).tolist(),
     }
     assert batch.cu_seq_lens_q.tolist() == sorted(starts)
-    with pytest.raises(ValueError, match="joined only to Shards"):
-        Mixture([narrow, Records(genome)])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"add_special_tokens": False},
+        {"truncation": True, "max_length": 9},
+        {"objective": MaskedLM(0.5), "packed": True},
+    ],
+)
+def test_shards_beside_sequences_give_the_batches_of_their_texts(dna, encode, genome, options, workers):
+    windows = Windows(genome, 20, reverse_complement=0.5)
+    mixed, texts = (
+        Mixture([first, windows, [b"AC GT"]], [3, 3, 1], samples=40) for first in (encode("ids"), TEXTS)
+    )
+    batches = plain(Loader(mixed, dna, batch_size=3, num_workers=workers, **options))
+    assert batches == plain(Loader(texts, dna, batch_size=3, **options))
+    collate = Collator(dna, seed=0, **options)
+    mixed.set_epoch(0)
+    assert batches == plain(DataLoader(mixed, 3, collate_fn=collate))
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_sequences_beside_rows_with_other_ends(dna, encode, chunked):
+    shards = encode("ids", "--no-special-tokens", "--append-eod")
+    mixture = Mixture([Chunks(shards, 30) if chunked else shards, ["ACGT", "G G"]], [1, 1], samples=12)
+    rows = [dna.encode(sample) if isinstance(sample, str) else sample.tolist() for sample in mixture]
+    batches = list(Loader(mixture, dna, max_tokens=150, packed=True))
+    assert [id for batch in batches for id in batch.input_ids[0].tolist()] == [
+        id for row in rows for id in row
+    ]
+    for batch in batches:
+        assert batch.input_ids.numel() <= 150
+        assert (batch.position_ids[0, 1:][batch.input_ids[0, :-1] == dna.sep_token_id] == 0).all()
+    with pytest.raises(ValueError, match="other special tokens"):
+        list(Loader(mixture, dna, batch_size=2, truncation=True, max_length=5))
 
 
 @pytest.mark.parametrize(
