@@ -137,6 +137,7 @@ class PatternTables:
     # [passes, 4]: where `backward` starts in `transitions`, and its states; then the same for `forward`.
     passes: Int32s
     transitions: Int32s
+    uncut_letters: int  # The passes do nothing to a text of only the letters below this.
     drops_letters: bool  # whether a pass can remove a letter that is not whitespace
 
 
@@ -169,6 +170,8 @@ class SplitTables:
     frame_tail: int
     patterns: PatternTables | None = None
     prefix: PrefixTables | None = None
+    # Whether a character between single spaces gives the same ids whatever stands beyond them.
+    spaces_part_words: bool = False
 
     @property
     def frame_overlap(self) -> int:
@@ -235,6 +238,8 @@ class BpeTables(ModelTables):
     # A cuckoo table of 2**pair_bits slots: (left << RANK_BITS | right) << RANK_BITS | merged, or -1.
     pairs: Int64s
     pair_bits: int
+    # The CPU looks four letters up at once in words of only the letters below this. 0 if it never does.
+    window_letters: int
 
     @property
     def merged_ids(self) -> Int32s:

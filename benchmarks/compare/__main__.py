@@ -1,6 +1,7 @@
 """gputok beside its peers on a CPU. Prints Markdown, and takes about six minutes.
 
-    pip install transformers tokenizers==0.23.3 tokie seqpro matplotlib biopython pyfaidx pyarrow
+    pip install transformers tokenizers==0.23.3 tokie gigatoken kitoken seqpro
+    pip install matplotlib biopython pyfaidx pyarrow
     pip install --no-deps --target build/tokenizers-1 "tokenizers>=1,<2"
     python -m benchmarks.compare --chart docs/performance.svg
 
@@ -36,6 +37,11 @@ def parse_arguments() -> argparse.Namespace:
         "python -m benchmarks.compare", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--fasta", type=Path, help="take the DNA from the start of this file")
+    parser.add_argument("--proteins", type=Path, help="take the proteins from this FASTA file")
+    parser.add_argument("--protein-bpe", type=Path, help="a tokenizer.json for them, such as ProtGPT2's")
+    parser.add_argument(
+        "--workloads", nargs="+", metavar="NAME", help="time only those with one of these in their name"
+    )
     parser.add_argument("--chart", type=Path, help="draw the workloads and the sweep to this .svg or .png")
     parser.add_argument("--parts", nargs="+", choices=[*RACES, *PROGRAMS], help="run only these")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="run only these")
@@ -75,8 +81,13 @@ def check_sweep(race: Race, sizes: list[Workload], names: list[str]) -> dict[Wor
     return checked
 
 
-def run_races(race: Race, names: list[str], parts: list[str], quick: bool) -> tuple[Table, Table, Growth]:
-    standard = [workload.shrunk(64) if quick else workload for workload in workloads.WORKLOADS]
+def run_races(race: Race, names: list[str], arguments: argparse.Namespace) -> tuple[Table, Table, Growth]:
+    parts, quick = arguments.parts, arguments.quick
+    standard = [
+        workload.shrunk(64) if quick else workload
+        for workload in workloads.WORKLOADS
+        if any(word in workload.name for word in arguments.workloads or [""])
+    ]
     sizes = workloads.sweep(4 if quick else 8)
     pairs = workloads.growth(1000 if quick else 10**6) if "growth" in parts else []
     print("Checking ids and memory", file=sys.stderr)
@@ -108,21 +119,27 @@ def section(title: str, *paragraphs: str) -> None:
 
 def compare(arguments: argparse.Namespace, folder: Path) -> None:
     try:
-        materials.prepare(folder, arguments.fasta, *((10**5, 100) if arguments.quick else (16 * 10**6, 4087)))
+        sources = materials.Sources(arguments.fasta, arguments.proteins, arguments.protein_bpe)
+        materials.prepare(folder, sources, *((10**5, 100) if arguments.quick else (16 * 10**6, 4087)))
     except (OSError, ValueError) as error:
         raise SystemExit(str(error)) from error
     names = [name for name in CONTESTANTS if name not in PEERS or name in arguments.peers]
     with Race(folder) as race:
         for name in names:
             race.admit(name, arguments.tokenizers_1)
-        table, sweep, growth = run_races(race, names, arguments.parts, arguments.quick)
+        table, sweep, growth = run_races(race, names, arguments)
 
+    dna, proteins, protein_bpe = (
+        "/".join(path.parts[-1 - (path.suffix == ".json") :]) if path else "generated" for path in sources
+    )
     versions = {f"{CONTESTANTS[name].package} {version}" for name, version in race.versions.items()}
     section(
         "Method",
         "This was a rehearsal, and its figures mean nothing." * arguments.quick,
         f"{report.hardware()} Versions: {', '.join(sorted(versions))}.",
-        f"The DNA is {arguments.fasta.name if arguments.fasta else 'generated'}. Each figure is the median "
+        f"The DNA is {dna}, the proteins are {proteins}, and their BPE is {protein_bpe}. The molecules are "
+        "generated.",
+        "Each figure is the median "
         "of interleaved rounds, ± half the distance between their quartiles. MB/s counts millions of "
         "characters. Peers keep their default threads. The floor only fills two existing tensors, on one "
         "thread.",

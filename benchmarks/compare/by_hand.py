@@ -15,7 +15,7 @@ PAD, BEFORE, AFTER, FORWARD, REVERSE = map(chr, range(5))
 
 
 def _table(task: Task) -> list[int]:
-    if task.workload.tokenizer in ("bpe", "6-mers"):
+    if task.workload.tokenizer not in ("dna", "glm2", "chess", "raw prot-t5"):
         raise CannotRun("single characters only")
     facts = task.facts
     stand_ins = [facts.pad, *(facts.before or [0]), *(facts.after or [0])]

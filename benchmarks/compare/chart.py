@@ -22,6 +22,8 @@ STYLES: dict[str, dict[str, Any]] = {
     REFERENCE: {"color": "#56B4E9", "marker": "s"},
     TOKENIZERS_1: {"color": "#0072B2", "marker": "s"},
     "tokie": {"color": "#CC79A7", "marker": "D"},
+    "gigatoken": {"color": "#F0E442", "marker": "*"},
+    "kitoken": {"color": "#BBBBBB", "marker": "<"},
     "SeqPro": {"color": "#E69F00", "marker": "^"},
     "NumPy table": {"color": "#009E73", "marker": "P"},
     "bytes.translate": {"color": "#555555", "marker": "x"},

@@ -50,6 +50,8 @@ PEERS = {
     REFERENCE: Contestant("tokenizers:Tokenizer", libraries.tokenizers_0, "0."),
     TOKENIZERS_1: Contestant("tokenizers:Tokenizer", libraries.tokenizers_1, "1."),
     "tokie": Contestant("tokie:Tokenizer", libraries.tokie),
+    "gigatoken": Contestant("gigatoken:Tokenizer", libraries.gigatoken),
+    "kitoken": Contestant("kitoken:Kitoken", libraries.kitoken),
     "SeqPro": Contestant("seqpro:tokenize", by_hand.seqpro, survives_fork=False),
     "NumPy table": Contestant("numpy:take", by_hand.numpy_table),
     "bytes.translate": Contestant("numpy:frombuffer", by_hand.translate),

@@ -92,3 +92,40 @@ def tokie(task: Task) -> Entry:
         # It cannot skip special tokens.
         return Entry(tokenizer.decode_batch, lambda texts: task.ids_of(texts)[:, 1:-1].tolist())
     return Entry(lambda texts: padded(*tokenizer.encode_batch_flat(texts), task.facts.pad))
+
+
+def gigatoken(task: Task) -> Entry:
+    from gigatoken import Tokenizer
+
+    if task.workload.decodes:
+        raise CannotRun("encoding only")
+    try:
+        tokenizer = Tokenizer(task.file)
+    except (ValueError, RuntimeError) as error:
+        raise CannotRun("refuses the file") from error
+    facts = task.facts
+
+    def encode(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        ids, lengths = tokenizer.encode_batch_padded(
+            texts, facts.pad, prefix=facts.before, suffix=facts.after
+        )
+        return ids.astype(np.int64), (np.arange(ids.shape[1]) < lengths[:, None]).astype(np.int64)
+
+    return Entry(encode)
+
+
+def kitoken(task: Task) -> Entry:
+    from kitoken import Kitoken
+
+    if task.workload.decodes:
+        raise CannotRun("encoding only")
+    try:
+        tokenizer = Kitoken.from_tokenizers_file(str(task.file))
+        tokenizer.encode_all(task.sample[:1], True)
+    except ValueError as error:
+        raise CannotRun("refuses the file") from error
+    before, after, pad = task.facts.before, task.facts.after, task.facts.pad
+    # It applies no template.
+    return Entry(
+        lambda texts: _from_lists((before + row + after for row in tokenizer.encode_all(texts, True)), pad)
+    )

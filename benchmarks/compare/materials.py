@@ -6,34 +6,53 @@ import json
 import warnings
 from pathlib import Path
 from random import Random
+from typing import Any, NamedTuple
 
 from support import specimens
 
 from benchmarks.compare.task import Facts
 from gputok import Tokenizer
 from gputok.data import read_sequences
-from gputok.loading.documents.building import template
+from gputok.definition.byte_level import BYTE_CHARACTERS
+from gputok.loading.documents.building import byte_level, model_vocabulary, template
 
 
-def _dna(fasta: Path | None, size: int) -> bytes:
-    if fasta is None:
-        return specimens.generated_dna(size)
-    dna = bytearray()
+class Sources(NamedTuple):
+    """Real data, in place of what is otherwise generated."""
+
+    dna: Path | None = None
+    proteins: Path | None = None
+    protein_bpe: Path | None = None  # a tokenizer.json, such as ProtGPT2's
+
+
+def _sequence(fasta: Path, size: int) -> bytes:
+    letters = bytearray()
     for _, sequence in read_sequences(fasta):
-        dna += sequence[: size - len(dna)]
-        if len(dna) == size:
+        letters += sequence[: size - len(letters)]
+        if len(letters) == size:
             break
-    if not dna or not dna.isascii():
+    if not letters or not letters.isascii():
         raise ValueError(f"{fasta} must hold sequence, in ASCII")
-    return bytes(dna)
+    return bytes(letters)
 
 
-def _load(document: specimens.Json) -> Tokenizer:
+def _protein_bpe(path: Path | None, merge_count: int) -> Tokenizer:
+    """By default like ProtGPT2: GPT-2's pattern and bytes, with merges trained on generated protein."""
+    if path:
+        tokenizer = Tokenizer.from_file(path)
+        return tokenizer if tokenizer.pad_token else Tokenizer.from_file(path, pad_token=tokenizer.eos_token)
+    merges = specimens.trained_merges(merge_count, specimens.RESIDUES)
+    model = {"type": "BPE", "merges": list(map(list, merges)), "unk_token": None}
+    steps = dict.fromkeys(["pre_tokenizer", "decoder"], byte_level(add_prefix_space=False))
+    return _load(specimens.document(model, [*BYTE_CHARACTERS, *map("".join, merges)], **steps))
+
+
+def _load(document: specimens.Json, **settings: Any) -> Tokenizer:
     # As in DNABERT-2's file: tokie ignores BertProcessing, and believes the ids of the added tokens.
-    vocab = document["model"]["vocab"]
+    vocab = model_vocabulary(document)
     added = [token | {"id": vocab[token["content"]]} for token in document["added_tokens"]]
     processor = template(vocab, ["[CLS]"], ["[SEP]"])
-    return specimens.load(document | {"added_tokens": added, "post_processor": processor})
+    return specimens.load(document | {"added_tokens": added, "post_processor": processor}, **settings)
 
 
 def _facts(tokenizer: Tokenizer) -> Facts:
@@ -48,13 +67,19 @@ def _facts(tokenizer: Tokenizer) -> Facts:
     )
 
 
-def prepare(folder: Path, fasta: Path | None, size: int, merge_count: int) -> None:
+def prepare(folder: Path, sources: Sources, size: int, merge_count: int) -> None:
     """`size` bases of DNA at most, and a quarter as much of the other texts."""
     rng = Random(0)
     squares = [file + rank for file in "abcdefgh" for rank in "12345678"]
     moves = [start + end for start in squares for end in squares]
-    (folder / "dna.txt").write_bytes(_dna(fasta, size))
-    (folder / "proteins.txt").write_text("".join(rng.choices("ACDEFGHIKLMNPQRSTVWY", k=size // 4)))
+    dna = _sequence(sources.dna, size) if sources.dna else specimens.generated_dna(size)
+    proteins = (
+        _sequence(sources.proteins, size // 4)
+        if sources.proteins
+        else specimens.generated_protein(size // 4, 1)
+    )
+    (folder / "dna.txt").write_bytes(dna)
+    (folder / "proteins.txt").write_bytes(proteins)
     (folder / "moves.txt").write_text(" ".join(rng.choices(moves, k=size // 20)))
 
     # BPE without merges is the usual file for single bases, and the quickest for the peers.
@@ -71,6 +96,10 @@ def prepare(folder: Path, fasta: Path | None, size: int, merge_count: int) -> No
         "chess": Tokenizer.from_pretrained("chess"),
         "6-mers": Tokenizer.from_alphabet("ACGT", 6),
         "bpe": _load(specimens.dnabert2_like(merge_count)),
+        "smiles": _load(specimens.molformer_like()),
+        "protein bpe": _protein_bpe(sources.protein_bpe, merge_count),
+        "prot-t5": _load(specimens.prot_t5_like()),
+        "raw prot-t5": _load(specimens.prot_t5_like(), split_every=1),
     }
     for name, tokenizer in tokenizers.items():
         tokenizer.save_pretrained(folder / name)

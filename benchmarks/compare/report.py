@@ -113,8 +113,8 @@ def _ratios(
     """Our speed over the fastest rival's, wherever one ran."""
     ratios = {}
     for workload in workloads:
-        found = results(table[workload.name])
-        if rates := [found[rival].rate for rival in rivals if rival in found]:
+        found = results(table.get(workload.name, {}))
+        if ours in found and (rates := [found[rival].rate for rival in rivals if rival in found]):
             ratios[workload.name] = found[ours].rate / max(rates)
     return ratios
 
@@ -130,6 +130,13 @@ def speed_targets(table: Table) -> Iterator[Target]:
         yield Target(
             "Clean input against tokenizers 1.0 (geometric mean)", geometric_mean(ratios.values()), 30
         )
+    for workload, rivals, rival_name, goal in (
+        (w.SMILES, [REFERENCE], REFERENCE, 30),
+        (w.PROTEIN_BPE, PEERS, "the fastest peer", 3),
+        *((workload, [FLOOR], "the floor", 0.5) for workload in w.UNIGRAM),
+    ):
+        for name, ratio in _ratios(table, [workload], OURS_ALONE, rivals).items():
+            yield Target(f"One thread against {rival_name}, {name}", ratio, goal)
     for label, workloads, rivals, goal in (
         ("Against tokenizers 1.0", [w.BPE], [TOKENIZERS_1], 5),
         ("Against the fastest peer", [*w.CLEAN, *w.IRREGULAR, w.KMERS, w.BPE], PEERS, 2),

@@ -9,6 +9,20 @@ from random import Random
 
 LINE = 60
 STRANDS = ("<+>", "<->")
+# Pieces of drug-like molecules. Strung together they have the tokens of SMILES, though not its chemistry.
+FRAGMENTS = (
+    *(
+        "c1ccccc1",
+        "c2ccc(Cl)cc2",
+        "c3cc(Br)cnc3",
+        "c1c[nH]cn1",
+        "C(=O)N",
+        "C(=O)[O-]",
+        "S(=O)(=O)",
+        "C(F)(F)F",
+    ),
+    *("N2CCOCC2", "[C@@H](C)", "[C@H](O)", "CC", "CO", "C#N", "/C=C/", "[N+](=O)[O-]", "N(C)C", "C1CCCC1"),
+)
 
 
 @dataclass(frozen=True)
@@ -42,9 +56,15 @@ IRREGULAR = (
 )
 KMERS = Workload("6-mers", "6-mers", "upper-case dna", 64, 8190)
 BPE = Workload("BPE", "bpe", "upper-case dna", 64, 8192)
+SMILES = Workload("SMILES", "smiles", "molecules", 2048, 60)
+PROTEIN_BPE = Workload("protein BPE", "protein bpe", "proteins", 256, 1022)
+UNIGRAM = (
+    Workload("ProtT5, raw", "raw prot-t5", "proteins", 256, 1022),
+    Workload("ProtT5, spaced", "prot-t5", "spaced", 256, 1022),
+)
 DECODE = replace(WINDOWS, name="decode", decodes=True)
 ONE_CALL = Workload("one short call", "dna", "dna", 1, 150)
-WORKLOADS = (*CLEAN, *IRREGULAR, KMERS, BPE, DECODE, ONE_CALL)
+WORKLOADS = (*CLEAN, *IRREGULAR, KMERS, BPE, SMILES, PROTEIN_BPE, *UNIGRAM, DECODE, ONE_CALL)
 
 
 def sweep(largest_power: int) -> list[Workload]:
@@ -62,6 +82,7 @@ def growth(size: int) -> list[tuple[Workload, Workload]]:
         "all N, BPE": ("bpe", "N"),
         "one tandem repeat, BPE": ("bpe", "CAG"),
         "one homopolymer, BPE": ("bpe", "A"),
+        "unclosed `[`, SMILES": ("smiles", "[C"),
     }
     small = [
         Workload("DNA", "dna", "dna", 4, size // 2),
@@ -95,6 +116,13 @@ def draw(workload: Workload, folder: Path, seed: int) -> list[str]:
     def gene() -> str:
         return rng.choice(STRANDS) + protein() + STRANDS[0] + window("dna", 120).lower()
 
+    def molecule(size: int) -> str:
+        """Carbons fill it up, since cutting a fragment could leave a bracket open."""
+        text = ""
+        while len(longer := text + rng.choice(FRAGMENTS)) <= size:
+            text = longer
+        return text.ljust(size, "C")
+
     def wrapped(text: str) -> str:
         return "\n".join([text[start : start + LINE] for start in range(0, len(text), LINE)])
 
@@ -103,6 +131,10 @@ def draw(workload: Workload, folder: Path, seed: int) -> list[str]:
             return [workload.unit * (length // len(workload.unit)) for _ in rows]
         case "proteins":
             return [protein() for _ in rows]
+        case "spaced":
+            return [" ".join(protein()) for _ in rows]
+        case "molecules":
+            return [molecule(shapes.randrange(length // 2, length)) for _ in rows]
         case "tagged":
             return ["".join(gene() for _ in range(8)) for _ in rows]
         case "wrapped":

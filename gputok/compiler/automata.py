@@ -97,17 +97,35 @@ def sets_in(expression: Expression) -> Iterator[CharacterSet]:
 class Automata(NamedTuple):
     backward: Int32s  # [classes, backward states]
     forward: Int32s  # [backward states, forward states]
-    # For each class, whether one of its characters can be removed.
-    removable: Bools
+
+    @property
+    def removable(self) -> Bools:
+        """For each class, whether one of its characters can be removed."""
+        removes: Bools = (self.forward & t.REMOVES != 0).any(axis=1)[self.backward].any(axis=1)
+        return removes
+
+    def effects_on(self, classes: list[int]) -> set[int]:
+        """The flags that letters can get in a word of only these classes, but for a cut before its first."""
+        rows = _reachable(self.backward[classes])
+        table = self.forward[rows]
+        later = table[:, _reachable(table >> t.STATE_SHIFT)] & (t.CUTS | t.REMOVES)
+        return {*later.ravel().tolist(), *[t.REMOVES] * bool((table[:, 0] & t.REMOVES).any())}
+
+
+def _reachable(table: Int32s) -> list[int]:
+    """The states after one or more of these rows, from state 0."""
+    found: set[int] = set()
+    new = {0}
+    while new := set(table[:, list(new)].ravel().tolist()) - found:
+        found |= new
+    return sorted(found)
 
 
 def build_automata(split: SplitPattern, classes: CharacterClasses, byte_level: bool) -> Automata:
     """With `byte_level`, the later bytes of a character pass through both automata without a trace."""
     graph = _Graph(split)
     backward = _Backward(graph, classes, byte_level)
-    forward = _forward_table(graph, backward, split)
-    removes = (forward & t.REMOVES != 0).any(axis=1)
-    return Automata(backward.table, forward, removes[backward.table].any(axis=1))
+    return Automata(backward.table, _forward_table(graph, backward, split))
 
 
 class _Step(NamedTuple):

@@ -63,7 +63,7 @@ def compile_definition(definition: Definition) -> Compiled:
         ranges.send_literals_to_host(normalized, "normalized added tokens")
 
     plan = plan_split(definition.pre_tokenizer, model, ranges)
-    pre_tokenizer, model, letters = plan
+    pre_tokenizer, model, letters, _ = plan
     scan = build_scan(ranges, scanned, plan, definition.model.fails_on_unknown)
     split = build_split(plan, ranges)
     removed = []

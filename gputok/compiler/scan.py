@@ -11,7 +11,7 @@ from gputok.compiler.added import build_added
 from gputok.compiler.letters import BYTE_NAMES, Characters, Letters, character_splits, split_traits
 from gputok.compiler.models.base import ModelCompiler
 from gputok.compiler.normalized import NormalizedRanges
-from gputok.compiler.split import SplitPlan
+from gputok.compiler.split import SplitPlan, letters_cut_apart
 from gputok.compiler.unicode import Bools, points_of
 from gputok.definition.character_sets import SPACE, WORD
 from gputok.definition.types import AddedToken
@@ -32,7 +32,7 @@ def build_scan(
     ranges: NormalizedRanges, added_tokens: list[AddedToken], plan: SplitPlan, fails_on_unknown: bool
 ) -> t.ScanTables:
     """Adds to the host rules of `ranges` where an entry cannot hold what a character becomes."""
-    pre_tokenizer, model, letters = plan
+    pre_tokenizer, model, letters, _ = plan
     removed = split_traits(ranges.points, character_splits(pre_tokenizer)) & t.SEPARATOR != 0
     needs_kinds = any(token.single_word or token.lstrip or token.rstrip for token in added_tokens)
     builder = _EntryBuilder(letters, model, fails_on_unknown)
@@ -49,7 +49,7 @@ def build_scan(
     return t.ScanTables(
         byte_entries=byte_entries.astype(np.int32),
         byte_roles=byte_roles,
-        direct_ids=_direct_ids(byte_entries, model, letters, looks_far, fails_on_unknown),
+        direct_ids=_direct_ids(byte_entries, plan, looks_far, fails_on_unknown),
         range_starts=entries.range_starts.astype(np.int32),
         range_entries=entries.of_ranges.astype(np.int32),
         range_kinds=entries.range_kinds.astype(np.int32),
@@ -185,24 +185,18 @@ def _stripping_flag(
     return t.HOST_OFFSETS if harmless else t.HOST_RULE
 
 
-def _direct_ids(
-    byte_entries: Int64s,
-    model: ModelCompiler,
-    letters: Letters | Characters,
-    looks_far: bool,
-    fails_on_unknown: bool,
-) -> Int32s:
+def _direct_ids(byte_entries: Int64s, plan: SplitPlan, looks_far: bool, fails_on_unknown: bool) -> Int32s:
     """The id of each byte that gives one of its own among any other such bytes, else -1."""
+    _, model, letters, _ = plan
     simple = byte_entries & (t.CONTEXT | t.SILENT | t.HOST_RULE | t.SEQUENTIAL) == 0
     symbols = np.where(simple, byte_entries & t.SYMBOL, -1)
     if isinstance(letters, Characters):
         return symbols.astype(np.int32)
     ids = np.full(letters.count + 1, -1, np.int32)
-    if not looks_far:
-        usable = letters.traits & (t.SEPARATOR | t.STRIPPABLE | t.DROPPED) == 0
-        candidates = {letter for letter, number in letters.numbers.items() if usable[number]}
-        singles = model.singles
-        unknown = -1 if model.unk_id is None or fails_on_unknown else model.unk_id
-        for letter in model.lone_characters(candidates):
-            ids[letters.numbers[letter]] = singles.get(letter, unknown)
+    usable = letters.traits & (t.SEPARATOR | t.STRIPPABLE | t.DROPPED) == 0
+    candidates = {letter for letter, number in letters.numbers.items() if usable[number]}
+    singles = model.singles
+    unknown = -1 if model.unk_id is None or fails_on_unknown else model.unk_id
+    for letter in candidates & letters_cut_apart(plan) if looks_far else model.lone_characters(candidates):
+        ids[letters.numbers[letter]] = singles.get(letter, unknown)
     return ids[symbols]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputok.compiler import unicode
-from gputok.compiler.automata import CharacterClasses, build_automata, sets_in
+from gputok.compiler.automata import Automata, CharacterClasses, build_automata, sets_in
 from gputok.compiler.letters import ALONE, BYTE_NAMES, Characters, Letters, character_splits, split_traits
 from gputok.compiler.models.base import ModelCompiler
 from gputok.compiler.models.greedy import GreedyCompiler
@@ -33,6 +33,7 @@ class SplitPlan(NamedTuple):
     pre_tokenizer: PreTokenizer
     model: ModelCompiler
     letters: Letters | Characters
+    automata: tuple[Automata, ...] = ()  # one for each pattern
 
 
 def sets_asked_about(pre_tokenizer: PreTokenizer) -> list[CharacterSet]:
@@ -63,15 +64,33 @@ def plan_split(pre_tokenizer: PreTokenizer, model: ModelCompiler, ranges: Normal
     if prefix := _prefix(pre_tokenizer):
         spellings += _prefix_letters(prefix, pre_tokenizer.byte_level)
         _leave_moved_starts_to_host(prefix, ranges)
+    classes = CharacterClasses(patterns) if patterns else None
     letters = Letters(
         spellings,
         character_splits(pre_tokenizer),
-        CharacterClasses(patterns) if patterns else None,
+        classes,
         every_kind=BYTE_NAMES if pre_tokenizer.byte_level else ranges.starts,
         undropped="".join(model.singles) if model.unk_id is None else None,
         byte_level=pre_tokenizer.byte_level,
     )
-    return SplitPlan(pre_tokenizer, model, letters)
+    automata = (build_automata(split, classes, pre_tokenizer.byte_level) for split in patterns if classes)
+    return SplitPlan(pre_tokenizer, model, letters, tuple(automata))
+
+
+def letters_cut_apart(plan: SplitPlan) -> set[str]:
+    """ASCII letters that a pattern makes a word each, in any text of only them. So does `<.*?>|\\S`."""
+    pre_tokenizer, _, letters, automata = plan
+    if not isinstance(letters, Letters) or len(automata) != 1 or _prefix(pre_tokenizer):
+        return set()
+    kinds = {
+        letter: int(letters.classes[number])
+        for letter, number in letters.numbers.items()
+        if letter.isascii() and letter.isalnum()
+    }
+    chosen: list[int] = []
+    for kind in dict.fromkeys(kinds.values()):
+        chosen += [kind] * (automata[0].effects_on([*chosen, kind]) == {t.CUTS})
+    return {letter for letter, kind in kinds.items() if kind in chosen}
 
 
 def _patterns(pre_tokenizer: PreTokenizer) -> list[SplitPattern]:
@@ -163,7 +182,7 @@ def _leave_moved_starts_to_host(prefix: Prefix, ranges: NormalizedRanges) -> Non
 
 
 def build_split(plan: SplitPlan, ranges: NormalizedRanges) -> t.SplitTables:
-    pre_tokenizer, _, letters = plan
+    pre_tokenizer, _, letters, _ = plan
     frames, has_letters = pre_tokenizer.frames, isinstance(letters, Letters)
     return t.SplitTables(
         traits=letters.traits,
@@ -173,21 +192,35 @@ def build_split(plan: SplitPlan, ranges: NormalizedRanges) -> t.SplitTables:
         frame_size=frames.size if frames else 0,
         frame_stride=frames.stride if frames else 0,
         frame_tail=_TAILS[frames.tail] if frames else t.TAIL_WORD,
-        patterns=_pattern_tables(pre_tokenizer, letters, ranges) if isinstance(letters, Letters) else None,
+        patterns=_pattern_tables(plan, ranges),
         prefix=_prefix_tables(pre_tokenizer, letters) if isinstance(letters, Letters) else None,
+        spaces_part_words=_spaces_part_words(pre_tokenizer, ranges),
     )
 
 
-def _pattern_tables(
-    pre_tokenizer: PreTokenizer, letters: Letters, ranges: NormalizedRanges
-) -> t.PatternTables | None:
-    classes, byte_level = letters.character_classes, pre_tokenizer.byte_level
-    if classes is None:
+def _spaces_part_words(pre_tokenizer: PreTokenizer, ranges: NormalizedRanges) -> bool:
+    match pre_tokenizer.splits:
+        case (SplitCharacters(cut, "Removed") | SplitPattern(cut, "Removed", False), *later) if cut == SPACE:
+            cuts = not any(isinstance(split, Prefix) and split.scheme == "first" for split in later)
+        case (Prefix(mark, scheme), SplitCharacters(cut, "MergedWithNext"), *_):
+            cuts = cut == CharacterSet(mark) and scheme != "never"
+        case _:
+            cuts = False
+    keeps_space = bool(ranges.unchanged()[ord(" ")]) and ranges.shortest_run != 1
+    return cuts and keeps_space and not pre_tokenizer.frames
+
+
+def _pattern_tables(plan: SplitPlan, ranges: NormalizedRanges) -> t.PatternTables | None:
+    pre_tokenizer, _, letters, automata = plan
+    if not isinstance(letters, Letters) or (classes := letters.character_classes) is None:
         return None
-    automata = [build_automata(split, classes, byte_level) for split in _patterns(pre_tokenizer)]
+    commonest = int(letters.classes[0])
+    is_left_whole = commonest < t.BYTE_CLASSES and all(
+        pair.effects_on([commonest]) == {0} for pair in automata
+    )
     tables = [table for pair in automata for table in (pair.backward, pair.forward)]
     starts = np.cumsum([0, *(table.size for table in tables[:-1])])
-    point_classes = classes.of_every_point() if byte_level else np.zeros(1, np.uint8)
+    point_classes = classes.of_every_point() if pre_tokenizer.byte_level else np.zeros(1, np.uint8)
     points = np.concatenate([ranges.starts, *map(unicode.edges, classes.sets)]) % unicode.CODE_SPACE
     visible = classes.of_points(points[~unicode.members(SPACE, points)])
     return t.PatternTables(
@@ -197,6 +230,7 @@ def _pattern_tables(
         .astype(np.int32)
         .reshape(-1, 4),
         transitions=np.concatenate([table.ravel() for table in tables]),
+        uncut_letters=int(np.argmax(letters.classes != commonest)) if is_left_whole else 0,
         drops_letters=any(pair.removable[visible].any() for pair in automata),
     )
 

@@ -31,6 +31,19 @@ int32_t apply_patterns(const Tables *tables, Stream *symbols, const Stream *room
 bool prepare_bpe(Tables *tables);
 void free_bpe(Tables *tables);
 
+/* The first position from `at` whose symbol is `bound` or more. */
+static inline size_t skip_below(const int32_t *symbols, size_t at, size_t end, int32_t bound) {
+    enum { BLOCK = 32 };
+    for (; at + BLOCK <= end; at += BLOCK) {
+        /* Written without a branch, so that the compiler makes vector code of it. */
+        int32_t signs = 0;
+        for (int i = 0; i < BLOCK; i++) signs |= bound - 1 - symbols[at + i];
+        if (signs < 0) break;
+    }
+    while (at < end && symbols[at] < bound) at++;
+    return at;
+}
+
 INLINE void emit(Joiner *joiner, int32_t id, size_t begin, size_t end) {
     if (joiner->spans)
         joiner->ids.spans[joiner->ids.count] = (Span){joiner->spans[begin].begin, joiner->spans[end - 1].end};

@@ -22,8 +22,8 @@ typedef struct {
 } Suffix;
 typedef struct {
     int32_t back;          /* minus the length of the right part */
-    uint32_t first, count; /* the tokens that may end there */
-    uint32_t token;
+    uint32_t first, count; /* the cells that may stand there */
+    uint32_t cell;
 } Candidate;
 /* One cache line: a token and the next shorter ones that it ends with, down to its last letter, which repeats. */
 typedef struct { Candidate longest_first[4]; } Candidates;
@@ -33,11 +33,22 @@ struct BpeSearch {
     Suffix *suffixes;       /* for each node of the trie */
     Candidates *candidates; /* these two for each token's number */
     Result *results;
+    /* For each WINDOW letters below `window_letters`, the longest token that they end with. If longer tokens begin with
+     * them, it has their node, negated, instead. NULL for a vocabulary that does without. */
+    int32_t *windows;
+    Buffer candidate_pages; /* huge ones, if there are many: the candidates are read at random */
+    bool drops_letters;
 };
 
 /* The numbers of tokens. A letter that is in no token is the unknown token. */
 enum { NO_TOKEN, UNKNOWN_TOKEN, FIRST_TOKEN };
 
+/* A cell holds a token's number above its length, so that the walk back does not wait for a table. */
+#define LENGTH_BITS 8
+#define LONG_TOKEN ((1 << LENGTH_BITS) - 1) /* stands for this length and all above */
+
+#define WINDOW 4
+#define WINDOW_LEAD 48 /* as LEAD, for a vocabulary whose candidates come from further away */
 #define BLOCK 2000  /* letters whose nodes are found together; what they touch stays in the cache */
 #define STRETCHES 4 /* a third faster than one with 32,000 tokens, and no different with 4,096 */
 #define LEAD 16     /* how many letters ahead candidates are fetched */
@@ -50,9 +61,13 @@ INLINE int32_t follow(const Node *trie, const Suffix *suffixes, int32_t node, in
     return GREATER(child, 0);
 }
 
+/* `own` comes with the numbers of tokens in place of cells. */
 static void set_token(Tables *tables, Candidate own, Result result) {
-    tables->bpe_search->results[own.token] = result;
-    for (int i = 0; i < 4; i++) tables->bpe_search->candidates[own.token].longest_first[i] = own;
+    uint32_t number = own.cell;
+    own.first <<= LENGTH_BITS, own.count <<= LENGTH_BITS;
+    own.cell = number << LENGTH_BITS | LESSER((uint32_t)result.length, LONG_TOKEN);
+    tables->bpe_search->results[number] = result;
+    for (int i = 0; i < 4; i++) tables->bpe_search->candidates[number].longest_first[i] = own;
 }
 
 static void number_tokens(Tables *tables, int32_t count, int32_t *numbers, int32_t *ends) {
@@ -99,12 +114,30 @@ static void link_suffixes(Tables *tables, const int32_t *numbers, int32_t *queue
     }
 }
 
+static bool fill_windows(Tables *tables) {
+    const Node *trie = tables->bpe.rank_trie.nodes;
+    const Suffix *suffixes = tables->bpe_search->suffixes;
+    const int32_t radix = tables->bpe.window_letters, size = radix * radix * radix * radix;
+    int32_t *windows = tables->bpe_search->windows = malloc((size_t)size * sizeof(int32_t));
+    for (int32_t code = 0; windows && code < size; code++) {
+        int32_t suffix = 0, whole = 0;
+        for (int32_t unit = size / radix; unit; unit /= radix) {
+            suffix = follow(trie, suffixes, suffix, code / unit % radix);
+            whole = whole < 0 ? -1 : child_of(trie, whole, code / unit % radix);
+        }
+        windows[code] = whole >= 0 && trie[whole].low <= trie[whole].high ? -whole : suffixes[suffix].token;
+    }
+    return windows;
+}
+
 bool prepare_bpe(Tables *tables) {
     size_t token_count = tables->bpe.tokens_count, node_count = tables->bpe.rank_trie.nodes_count;
     struct BpeSearch *search = tables->bpe_search = calloc(1, sizeof *search);
     if (!search) return false;
+    for (int32_t letter = 0; letter < tables->letter_count; letter++)
+        search->drops_letters |= tables->split.traits[letter] & DROPPED;
     search->suffixes = calloc(node_count, sizeof(Suffix));
-    search->candidates = aligned_alloc(sizeof(Candidates), (FIRST_TOKEN + token_count) * sizeof(Candidates));
+    search->candidates = (search->candidate_pages = take_buffer((FIRST_TOKEN + token_count) * sizeof(Candidates))).memory;
     search->results = calloc(FIRST_TOKEN + token_count, sizeof(Result));
     int32_t *numbers = calloc(token_count + GREATER(token_count, node_count), sizeof(int32_t));
     bool ok = search->suffixes && search->candidates && search->results && numbers;
@@ -113,24 +146,25 @@ bool prepare_bpe(Tables *tables) {
         link_suffixes(tables, numbers, numbers + token_count);
     }
     free(numbers);
-    return ok;
+    return ok && (!tables->bpe.window_letters || fill_windows(tables));
 }
 
 void free_bpe(Tables *tables) {
     if (!tables->bpe_search) return;
     free(tables->bpe_search->suffixes);
-    free(tables->bpe_search->candidates);
+    return_buffer(tables->bpe_search->candidate_pages);
     free(tables->bpe_search->results);
+    free(tables->bpe_search->windows);
     free(tables->bpe_search);
 }
 
 INLINE uint32_t if_formed(const Candidate *candidate, const int32_t *cell) {
-    return candidate->token & -((uint32_t)cell[candidate->back] - candidate->first < candidate->count);
+    return candidate->cell & -((uint32_t)cell[candidate->back] - candidate->first < candidate->count);
 }
 
-/* `*cell` holds the longest token that ends at a letter, and each cell before it the last token of its prefix. */
+/* `*cell` holds the number of the longest token that ends at a letter, and those before it the last of their prefix. */
 INLINE int32_t last_token(const Candidates *all, const int32_t *cell) {
-    for (const Candidate *four = all[*cell].longest_first;; four = all[four[3].token].longest_first) {
+    for (const Candidate *four = all[*cell].longest_first;; four = all[four[3].cell >> LENGTH_BITS].longest_first) {
         /* Those that form are ancestors of the longest of them, which therefore has the highest number. */
         uint32_t longer = GREATER(if_formed(four, cell), if_formed(four + 1, cell));
         uint32_t shorter = GREATER(if_formed(four + 2, cell), if_formed(four + 3, cell));
@@ -161,15 +195,53 @@ static int32_t find_nodes(const Tables *tables, int32_t node, const int32_t *let
     return node;
 }
 
+/* The longest token that ends at each letter, for an alphabet such as that of proteins. Its automaton is too large for
+ * the caches, and every step would wait for memory. Here no load waits for another of the same round. */
+static void find_longest_by_windows(const Tables *tables, const int32_t *letters, size_t size, int32_t *restrict tokens) {
+    const Node *trie = tables->bpe.rank_trie.nodes;
+    const Suffix *suffixes = tables->bpe_search->suffixes;
+    const int32_t *windows = tables->bpe_search->windows, radix = tables->bpe.window_letters;
+    for (int32_t at = 0, node = 0; at < WINDOW - 1; at++) tokens[at] = suffixes[node = follow(trie, suffixes, node, letters[at])].token;
+    /* Of two walks that reach one letter, the one from further left comes later, and so has the last word. */
+    for (size_t end = size, begin; end > WINDOW - 1; end = begin) {
+        begin = end - LESSER(end - (WINDOW - 1), BLOCK);
+        struct { int32_t at, node; } walks[BLOCK];
+        size_t count = 0;
+        for (size_t at = begin; at < end; at++)
+            tokens[at] = windows[((letters[at - 3] * radix + letters[at - 2]) * radix + letters[at - 1]) * radix + letters[at]];
+        for (size_t at = begin; at < end; at++) {
+            walks[count].at = (int32_t)(at - begin), walks[count].node = -tokens[at];
+            count += tokens[at] < 0;
+        }
+        while (count) {
+            size_t kept = 0;
+            for (size_t i = 0; i < count; i++) {
+                size_t at = begin + (size_t)walks[i].at;
+                const Node node = trie[walks[i].node];
+                int32_t letter = at + 1 < size ? letters[at + 1] : -1;
+                tokens[at] = suffixes[walks[i].node].token;
+                walks[kept].at = walks[i].at + 1, walks[kept].node = node.base + letter;
+                kept += (node.low <= letter) & (letter <= node.high);
+            }
+            count = kept;
+        }
+    }
+}
+
 /* `tokens` has room for one a letter. The answer, as indexes of `results`, fills it from the returned index on. */
 static size_t merge_letters(const Tables *tables, const int32_t *letters, size_t size, int32_t *tokens) {
     const Candidates *candidates = tables->bpe_search->candidates;
     const Suffix *suffixes = tables->bpe_search->suffixes;
-    int32_t node = 0;
-    for (size_t begin = 0; begin < size; begin += BLOCK) {
+    /* Each place holds in turn a node, the longest token that ends there, and the cell of the prefix's last token. */
+    if (tables->bpe_search->windows && size >= WINDOW && skip_below(letters, 0, size, tables->bpe.window_letters) == size) {
+        find_longest_by_windows(tables, letters, size, tokens);
+        for (size_t at = 0; at < size + WINDOW_LEAD; at++) {
+            if (at < size) __builtin_prefetch(&candidates[tokens[at]]);
+            if (at >= WINDOW_LEAD) tokens[at - WINDOW_LEAD] = last_token(candidates, tokens + at - WINDOW_LEAD);
+        }
+    } else for (size_t begin = 0, node = 0; begin < size; begin += BLOCK) {
         size_t end = LESSER(begin + BLOCK, size);
-        /* Each cell holds in turn a node, the longest token that ends there, and the last token of the prefix. */
-        node = find_nodes(tables, node, letters + begin, end - begin, tokens + begin);
+        node = (size_t)find_nodes(tables, (int32_t)node, letters + begin, end - begin, tokens + begin);
         for (size_t at = begin; at < end + LEAD; at++) {
             if (at < end) __builtin_prefetch(&candidates[tokens[at] = suffixes[tokens[at]].token]);
             if (at >= begin + LEAD) tokens[at - LEAD] = last_token(candidates, tokens + at - LEAD);
@@ -177,7 +249,12 @@ static size_t merge_letters(const Tables *tables, const int32_t *letters, size_t
     }
     const Result *results = tables->bpe_search->results;
     size_t first = size;
-    for (size_t at = size; at; at -= (size_t)results[tokens[first]].length) tokens[--first] = tokens[at - 1];
+    for (size_t at = size; at;) {
+        int32_t length = tokens[at - 1] & LONG_TOKEN, number = tokens[at - 1] >> LENGTH_BITS;
+        __builtin_prefetch(&results[tokens[--first] = number]);
+        if (__builtin_expect(length == LONG_TOKEN, 0)) length = results[number].length;
+        at -= (size_t)length;
+    }
     return first;
 }
 
@@ -195,7 +272,7 @@ static size_t remove_dropped(Joiner *joiner, size_t begin, size_t end) {
 void encode_bpe(Joiner *joiner, size_t at, size_t end) {
     const Tables *tables = joiner->tables;
     const Result *results = tables->bpe_search->results;
-    if (tables->model.unk_id < 0) end = remove_dropped(joiner, at, end);
+    if (tables->bpe_search->drops_letters) end = remove_dropped(joiner, at, end);
     /* The search works in the room for the ids. Each token is read before an id takes its place. */
     int32_t *tokens = joiner->ids.values + joiner->ids.count;
     size_t size = end - at, unknown_end = SIZE_MAX;

@@ -91,7 +91,9 @@ static PyObject *new_tables(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     }
     self->isa = isa;
     derive_vector_tables(&self->tables);
-    return (PyObject *)self;
+    if (prepare_shortcuts(&self->tables)) return (PyObject *)self;
+    Py_DECREF(self);
+    return PyErr_NoMemory();
 }
 
 static void free_tables(TablesObject *self) {

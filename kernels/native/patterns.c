@@ -86,7 +86,8 @@ static void insert_prefixes(const Tables *tables, const Stream *symbols, Stream 
 }
 
 static int32_t run_passes(const Tables *tables, size_t first, size_t end, Stream *symbols, int32_t *scratch) {
-    int32_t raised = 0;
+    int32_t raised = 0, uncut = tables->split.patterns.uncut_letters;
+    if (uncut && skip_below(symbols->values, 0, symbols->count, uncut) == symbols->count) return 0;
     for (size_t number = first; number < end; number++) {
         Pass pass;
         memcpy(&pass, tables->split.patterns.passes + 4 * number, sizeof pass);

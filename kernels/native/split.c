@@ -16,16 +16,17 @@ void strip_gaps(const Tables *tables, Stream *symbols) {
     }
 }
 
-/* The first position from `at` whose symbol is `bound` or more. */
-static size_t skip_below(const int32_t *symbols, size_t at, size_t end, int32_t bound) {
-    enum { BLOCK = 32 };
-    for (; at + BLOCK <= end; at += BLOCK) {
-        /* Written without a branch, so that the compiler makes vector code of it. */
-        int32_t signs = 0;
-        for (int i = 0; i < BLOCK; i++) signs |= bound - 1 - symbols[at + i];
-        if (signs < 0) break;
+/* Emits the letters that are a token each, with one branch that seldom goes the other way. Returns where they end. */
+static size_t emit_single_letters(Joiner *joiner, size_t at, size_t end) {
+    const int32_t *letters = joiner->letters, *letter_ids = joiner->tables->letter_ids, count = joiner->tables->letter_count;
+    int32_t *out = joiner->ids.values + joiner->ids.count;
+    for (; at + 1 < end; at++) {
+        /* Above the letters proper are the separator, the edge, finished ids and whatever has WORD_START. */
+        int32_t id = letter_ids[2 * LESSER(letters[at] & SYMBOL, count) + (letters[at + 1] >= count - 2)];
+        if (id < 0) break;
+        *out++ = id;
     }
-    while (at < end && symbols[at] < bound) at++;
+    joiner->ids.count = (size_t)(out - joiner->ids.values);
     return at;
 }
 
@@ -36,6 +37,7 @@ static void split_words(Joiner *joiner, size_t at, size_t end) {
     const Trie *trie = &tables->greedy.id_trie;
     bool leads_with_kmers = trie->nodes && !tables->model.whole_words.nodes && tables->split.plain_letters >> trie->jump_bits;
     while ((at = leads_with_kmers ? emit_kmers(joiner, trie, at, end, (size_t)trie->jump_depth) : at) < end) {
+        if (tables->letter_ids && !joiner->spans) at = emit_single_letters(joiner, at, end);
         size_t begin = at++;
         if (symbols[begin] & WORD_START) symbols[begin] &= SYMBOL;
         if (symbols[begin] >= tables->letter_count) {

@@ -1,5 +1,8 @@
 /* Reads the Python objects of ../tables.py into the structs of tables.h. Arrays are shared, not copied. */
 #include "binding.h"
+
+#include <stdlib.h>
+
 #include "model.h"
 
 /* The items of the array `source.name`, which stay valid for as long as `views` lives. NULL after an error. */
@@ -58,4 +61,7 @@ bool read_tables(PyObject *source, PyObject *views, Tables *tables) {
     return ok;
 }
 
-void free_derived_tables(Tables *tables) { free_bpe(tables); }
+void free_derived_tables(Tables *tables) {
+    free_bpe(tables);
+    free(tables->letter_ids);
+}

@@ -54,18 +54,20 @@ typedef struct {
     ARRAY(Node, added_trie) ARRAY(int32_t, added_entries) ARRAY(int32_t, added_rules)              \
     INTEGER(stripping_flag) INTEGER(shortest_run) INTEGER(run_entry) INTEGER(expands)
 #define PATTERN_FIELDS(ARRAY, INTEGER, PART)                                                       \
-    ARRAY(int32_t, letter_classes) ARRAY(uint8_t, point_classes) ARRAY(int32_t, passes) ARRAY(int32_t, transitions)
+    ARRAY(int32_t, letter_classes) ARRAY(uint8_t, point_classes) ARRAY(int32_t, passes) ARRAY(int32_t, transitions) \
+    INTEGER(uncut_letters)
 #define PREFIX_FIELDS(ARRAY, INTEGER, PART) INTEGER(scheme) INTEGER(letter) INTEGER(space) INTEGER(earlier_passes)
 #define SPLIT_FIELDS(ARRAY, INTEGER, PART)                                                         \
     ARRAY(int32_t, traits) INTEGER(plain_letters) INTEGER(strip_left) INTEGER(strip_right)         \
     INTEGER(frame_size) INTEGER(frame_stride) INTEGER(frame_tail) INTEGER(frame_overlap)           \
-    PART(PatternTables, patterns) PART(PrefixTables, prefix)
+    PART(PatternTables, patterns) PART(PrefixTables, prefix) INTEGER(spaces_part_words)
 #define TRIE_FIELDS(ARRAY, INTEGER, PART) \
     ARRAY(Node, nodes) ARRAY(int64_t, jumps) INTEGER(jump_bits) INTEGER(jump_depth)
 #define MODEL_FIELDS(ARRAY, INTEGER, PART) INTEGER(kind) INTEGER(unk_id) INTEGER(fuse_unk) PART(Trie, whole_words)
 #define GREEDY_FIELDS(ARRAY, INTEGER, PART) PART(Trie, id_trie)
 #define WORD_PIECE_FIELDS(ARRAY, INTEGER, PART) PART(Trie, first_pieces) PART(Trie, later_pieces) INTEGER(longest_word)
-#define BPE_FIELDS(ARRAY, INTEGER, PART) PART(Trie, rank_trie) ARRAY(BpeToken, tokens) ARRAY(int32_t, token_ids)
+#define BPE_FIELDS(ARRAY, INTEGER, PART) \
+    PART(Trie, rank_trie) ARRAY(BpeToken, tokens) ARRAY(int32_t, token_ids) INTEGER(window_letters)
 #define UNIGRAM_FIELDS(ARRAY, INTEGER, PART) \
     PART(Trie, id_trie) ARRAY(double, scores) ARRAY(int32_t, token_lengths) INTEGER(searches)
 
@@ -97,6 +99,10 @@ typedef struct {
     ByteSet direct_sets[WATCH_COMBINATIONS]; /* bytes that are an id each, if the text has no others */
     ByteSet symbol_sets[WATCH_COMBINATIONS]; /* bytes that are a symbol each, whatever is beside them */
     struct BpeSearch *bpe_search; /* derived by model_bpe.c */
+    /* Derived by shortcuts.c. Where a token starts, each letter's id or -1: whatever follows, and if its word ends. */
+    int32_t *letter_ids; /* [letter_count + 1, 2], or NULL */
+    ByteSet spaced_set;  /* bytes that are an id each, if single spaces stand between them */
+    ByteMap spaced_map;
 } Tables;
 
 /* The room for ids that `join` needs. A prefix can double the symbols, and their copy stands after their ids. */

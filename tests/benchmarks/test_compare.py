@@ -39,8 +39,9 @@ def test_a_rehearsal_on_a_fasta_times_those_that_agree_and_names_the_absent(tmp_
     every = len(workloads.WORKLOADS)
     assert timed == {
         **dict.fromkeys([OURS, OURS_ALONE, REFERENCE], every),
-        **dict.fromkeys([FLOOR, "NumPy table"], every - 1),
-        "bytes.translate": every - 2,
+        FLOOR: every - 1,
+        "NumPy table": every - 4,
+        "bytes.translate": every - 5,
     }
     assert "- tokenizers 1.0: not installed." in speeds
     assert "The DNA is small.fa" in done.stdout

@@ -7,6 +7,7 @@ from support import files, specimens
 from support.kit import NATIVE, reference_ids
 
 import gputok
+from gputok.tokenizer import compiled_of
 
 
 def repeat_rich(rng, letters, size):
@@ -67,3 +68,23 @@ def test_two_merges_that_make_one_token():
     )
     texts = [repeat_rich(rng, "ACGT", 5000)]
     assert NATIVE.ids(NATIVE.load(document), texts) == reference_ids(document, texts)
+
+
+@pytest.mark.parametrize("longest", [16, 256, 512])
+def test_proteins_by_windows_and_by_the_automaton(longest):
+    """Windows take words of common letters, unless a token is too long. Repeats cross their blocks."""
+    doubling = [("Q" * 2**power,) * 2 for power in range(longest.bit_length() - 1)]
+    trained = [
+        pair for pair in specimens.trained_merges(900, specimens.RESIDUES) if "QQ" not in "".join(pair)
+    ]
+    merges = [*doubling, *trained, ("X", "A")]
+    tokens = [*specimens.RESIDUES, "X", *map("".join, merges)]
+    merges = [pair for pair in merges if set(pair) <= set(tokens)]
+    document = specimens.document({"type": "BPE", "merges": list(map(list, merges))}, tokens)
+    tok = NATIVE.load(document)
+    assert bool(compiled_of(tok).tables.model.window_letters) == (longest <= 256)
+    rng, protein = random.Random(0), specimens.generated_protein(5000, 1).decode()
+    texts = [protein[:size] for size in (*range(9), 2002, 2003, 2004, 5000)]
+    texts += ["".join(rng.choices(tokens[-300:], k=1500)).replace("X", ""), protein[:99] + "XA?" + protein]
+    texts += [protein[:size] + "Q" * 2900 + protein[:size] for size in (0, 1, 7, 1990)]
+    assert NATIVE.ids(tok, texts) == reference_ids(document, texts)

@@ -15,6 +15,7 @@ from gputok import Tokenizer
 
 Json = dict[str, Any]
 SPECIALS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"]
+RESIDUES = "ACDEFGHIKLMNPQRSTVWY"
 SMILES_PATTERN = r"\[[^\]]+]|Br?|Cl?|[NOSPFIbcnosp().=#\-+\\/:~@?*$]|>>?|%[0-9]{2}|[0-9]"
 METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
 # With "dna", these few of `every_kind` launch every kernel, though not every variant of it.
@@ -32,13 +33,15 @@ def generated_dna(size: int, seed: int = 0) -> bytes:
     return dna.tobytes()
 
 
+def generated_protein(size: int, seed: int = 0) -> bytes:
+    return np.random.default_rng(seed).choice(np.frombuffer(RESIDUES.encode(), np.uint8), size).tobytes()
+
+
 @cache
-def trained_merges(count: int) -> tuple[tuple[str, str], ...]:
-    """BPE training on generated DNA. To be quick, each round takes many pairs that share no token."""
-    tokens = list("ACGT")
-    ids = np.searchsorted(
-        np.frombuffer(b"ACGT", np.uint8), np.frombuffer(generated_dna(count * 150), np.uint8)
-    )
+def trained_merges(count: int, letters: str = "ACGT") -> tuple[tuple[str, str], ...]:
+    """BPE training on generated DNA or protein. To be quick, a round takes many pairs that share no token."""
+    tokens, text = list(letters), (generated_protein if letters == RESIDUES else generated_dna)(count * 150)
+    ids = np.searchsorted(np.frombuffer(letters.encode(), np.uint8), np.frombuffer(text, np.uint8))
     merges: list[tuple[str, str]] = []
     while len(merges) < count:
         size = len(tokens)

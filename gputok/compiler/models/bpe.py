@@ -19,6 +19,10 @@ from gputok.kernels.tables import PAIR_MULTIPLIERS, RANK_BITS, BpeTables, Int32s
 Pair = tuple[int, int]
 _MOST_EVICTIONS = 200
 _MOST_PAIR_BITS = 25
+# With fewer letters, the CPU's automaton is the quicker. With more, the table of windows outgrows the caches.
+_WINDOW_LETTERS = range(7, 25)
+# In a repeat, windows take time in proportion to the longest token.
+_LONGEST_FOR_WINDOWS = 256
 
 
 class BpeCompiler(ModelCompiler):
@@ -43,7 +47,15 @@ class BpeCompiler(ModelCompiler):
             token_ids=ids,
             pairs=pairs,
             pair_bits=pair_bits,
+            window_letters=_window_letters(letters, max(map(len, ranks), default=1)),
         )
+
+
+def _window_letters(letters: Letters, longest_token: int) -> int:
+    """Those that make up nearly all of the vocabulary, such as the 20 amino acids."""
+    counts = [count for _, count in letters.frequencies]
+    common = sum(40 * count >= counts[0] for count in counts)
+    return common if common in _WINDOW_LETTERS and longest_token <= _LONGEST_FOR_WINDOWS else 0
 
 
 def _rank_tokens(
