@@ -33,6 +33,7 @@ static bool read_integer(PyObject *source, const char *name, int32_t *integer) {
 #define READ_PART(Class, name) && read_##Class(source, #name, views, &part->name)
 #define AS_READER(Class, FIELDS)                                                                   \
     static bool read_##Class(PyObject *parent, const char *name, PyObject *views, Class *part) {   \
+        (void)views; /* A class of only integers has no use for it. */                             \
         PyObject *source = PyObject_GetAttrString(parent, name);                                   \
         bool ok = source == Py_None || (source FIELDS(READ_ARRAY, READ_INTEGER, READ_PART));       \
         Py_XDECREF(source);                                                                        \
