@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -71,6 +71,7 @@ class Variants(SequenceDataset[Sample]):
             raise ValueError(f"offset must lie inside the window, from 0 to {length - 1}, not {offset}")
         self._other_strand = bool(other_strand)
         self._genome = open_genome(genome)
+        columns = columns if isinstance(columns, Mapping | None) else listed(columns)
         self._alleles, frame = read_variants(variants, self._genome, listed(columns))
         self._fields = Fields(frame, columns, own=["ref", "alt", "row", "ref_index", "alt_index"])
 
