@@ -96,9 +96,9 @@ class LengthReader:
 
     def length(self, sample: Any, place: int, stored: Stored) -> int:
         parts = _parts(sample, stored)[1]
-        values = [parts.get(name) for name in self._names]
+        values: list[Any] = [parts.get(name) for name in self._names]
         if values and all(isinstance(value, str | bytes) and value.isascii() for value in values):
-            return int(self._combine(map(len, values)))
+            return int(self._combine([len(value) for value in values]))
         raw = select(from_samples([sample], stored), self._selection, [place])
         self._names = list(raw.sequences)
         return int(sample_lengths(raw, self._selection)[0])
@@ -218,7 +218,8 @@ def _spans(values: Column, stored: Stored, name: Name, places: Sequence[int] | I
 def _as_bytes(value: Any, name: Name, places: Sequence[int] | Integers, row: int) -> bytes | bytearray:
     if isinstance(value, _BYTES):
         return value
-    if isinstance(value, biopython_types()) and (sequence := getattr(value, "seq", value)) is not None:
+    sequence: Any = getattr(value, "seq", value)
+    if isinstance(value, biopython_types()) and sequence is not None:
         return bytes(sequence)
     raise _not_a_sequence(value, name, places[row])
 

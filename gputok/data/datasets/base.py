@@ -140,8 +140,10 @@ class SequenceDataset(RawDataset, Dataset[Sample]):
         if visit := _visit.get(None):
             visit.stored |= stored
         elif told or stored:
-            places = (told and (told.epoch, index) for index in checked.tolist())
-            return [trace_sample(*both, stored) for both in zip(samples, places, strict=True)]
+            places = ((told.epoch, index) if told else None for index in checked.tolist())
+            return [
+                trace_sample(sample, place, stored) for sample, place in zip(samples, places, strict=True)
+            ]
         return samples
 
     def _told_draws(self) -> Draws | None:

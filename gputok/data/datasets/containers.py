@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from gputok.data.samples import biopython_types
+from gputok.encoding.inputs import biopython_types
 from gputok.io.arrays import Integers
 
 # Gives a container's samples at some positions.

@@ -64,8 +64,8 @@ class Collator:
     ) -> None:
         if "device" in encoding_options:
             raise TypeError("a Collator runs in workers, so it takes no device. A Loader does")
-        self._arguments = {"tok": tok, "objective": objective, "sequence": sequence, "text_pair": text_pair}
-        self._arguments |= {"seed": seed, **encoding_options}
+        self._arguments: dict[str, Any] = {"tok": tok, "objective": objective, "seed": seed}
+        self._arguments |= {"sequence": sequence, "text_pair": text_pair, **encoding_options}
         self._selection = Selection.of(sequence, text_pair)
         self._assembler = Assembler(tok, objective, self._selection, dict(encoding_options))
         self._has_objective = objective is not None

@@ -159,10 +159,10 @@ class Loader:
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         Loader.__init__(self, **saved["arguments"])
-        if isinstance(saved["place"], int):
-            self._progress = Progress(Place(*[saved["place"]] * 3))
+        if isinstance(place := saved["place"], int):
+            self._progress = Progress(Place(place, place, place))
         else:
-            self.load_state_dict(saved["place"])
+            self.load_state_dict(place)
         self._is_resuming = saved["is_resuming"]
 
     if not TYPE_CHECKING:

@@ -102,6 +102,7 @@ class _Message:
 
     raw: RawBatch
     rest: bytes
+    is_pinned: bool = False
 
     @classmethod
     def of(cls, read: Read) -> _Message:
@@ -115,13 +116,13 @@ class _Message:
         return cls(raw.map(Tensor.share_memory_), pickle.dumps((lists, read.stream)))
 
     def pin_memory(self) -> _Message:
-        return _Message(self.raw.pin_memory(), self.rest)
+        return _Message(self.raw.pin_memory(), self.rest, is_pinned=True)
 
     def opened(self) -> Read:
         lists, stream = pickle.loads(self.rest)
         # Shared memory holds an open file for as long as it lives, and users keep their labels.
         fields = {
-            name: column.clone() if isinstance(column, Tensor) and column.is_shared() else column
+            name: column.clone() if isinstance(column, Tensor) and not self.is_pinned else column
             for name, column in self.raw.fields.items()
         }
         return Read(replace(self.raw, fields=fields | lists), stream)

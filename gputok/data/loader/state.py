@@ -12,8 +12,8 @@ from gputok.data.loader.ranks import Dealer
 
 # Raise this whenever the same settings would give another order or other draws.
 FORMAT = 2
-_KEYS = {1: ("epoch", "batches_done", "samples", "fingerprint", "settings")}
-_KEYS[2] = (*_KEYS[1], "place")
+_FIRST_KEYS = ("epoch", "batches_done", "samples", "fingerprint", "settings")
+_KEYS = {1: _FIRST_KEYS, 2: (*_FIRST_KEYS, "place")}
 _AFRESH = "or start at an epoch's beginning with set_epoch"
 
 

@@ -1,13 +1,14 @@
+import copy
 import pickle
 
 import pytest
 import torch
 from data.samples import AUGMENTED, TEXTS, Marked, flat, plain
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, Subset, random_split
 
 from gputok import Tokenizer
 from gputok.cli import main
-from gputok.data import CausalLM, Collator, Loader, MaskedLM, Shards, Windows
+from gputok.data import CausalLM, Collator, Loader, MaskedLM, Mixture, Shards, Windows
 
 
 def masks(batches):
@@ -106,3 +107,21 @@ def test_a_stateful_dataloader_resumes_on_the_same_masks(dna, windows):
     resumed.load_state_dict(unbroken.state_dict())
     rest = plain(batches)
     assert plain(resumed) == rest != []
+
+
+def test_a_mixture_hands_the_epoch_to_a_split(dna, windows):
+    part = Mixture([random_split(windows, [0.8, 0.2])[0]])
+    theirs, epochs = DataLoader(part, 99, collate_fn=Collator(dna)), []
+    for epoch in range(2):
+        part.set_epoch(epoch)
+        epochs.append({tuple(row) for batch in theirs for row in batch.input_ids.tolist()})
+    assert len(epochs[0] & epochs[1]) < len(part) / 3
+
+
+def test_the_epoch_reaches_a_spawned_worker_but_not_a_copy(dna, windows):
+    theirs = DataLoader(windows, 99, num_workers=1, persistent_workers=True, multiprocessing_context="spawn")
+    for epoch in range(2):
+        windows.set_epoch(epoch)
+        for twin in (copy.copy(windows), copy.deepcopy(windows)):
+            twin.set_epoch(9)
+        assert flat(theirs) == list(windows) != list(twin)

@@ -63,3 +63,26 @@ def test_token_budget_is_kept_and_filled(packed):
     assert sorted(np.concatenate(batches)) == list(range(3000))
     assert max(sizes) <= 2000
     assert (lengths + 2).sum() > 0.88 * 2000 * len(batches)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_plans_take_over_from_each_other_across_pools(monkeypatch, drop_last):
+    monkeypatch.setattr("gputok.data.loader.plan._MOST_POOL_SAMPLES", 23)
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(0, 40, 150)
+    for trial in range(60):
+        remainder, seen = Remainder(150, Draws(trial) if trial % 3 else None), []
+        for rounds in (*rng.integers(0, 6, 3).tolist(), 150):
+            dealer = Dealer(int(rng.integers(1, 6)), not drop_last, drop_last)
+            if rng.random() < 0.3:
+                plan = CountPlan(remainder, int(rng.integers(1, 7)), dealer)
+            else:
+                plan = TokenPlan(remainder, Budget(100, rng.random() < 0.5), dealer, lengths.take)
+            shares = [
+                [batch.tolist() for batch in plan.batches(rank, 0)] for rank in range(dealer.world_size)
+            ]
+            assert [batch.tolist() for batch in plan.batches(0, rounds)] == shares[0][rounds:]
+            assert not drop_last or len(set(map(len, shares))) == 1
+            seen += [sample for share in shares for batch in share[:rounds] for sample in batch]
+            remainder = plan.after(rounds)
+        assert len(set(seen)) == len(seen) and not len(remainder) and (drop_last or len(seen) == 150)
