@@ -39,7 +39,7 @@ def upload_together(
 ) -> list[Tensor | None]:
     """Sends all that are arrays in one copy, since a small copy costs the host as much as a launch.
 
-    They are int32 or int64, and each starts on a multiple of 16 bytes.
+    They are int32 or int64, with one or two dimensions, and each starts on a multiple of 16 bytes.
     """
     on_host = [array for array in arrays if isinstance(array, np.ndarray)]
     parts: Iterator[Tensor] = iter(())
@@ -60,7 +60,7 @@ def upload_together(
 def _part_of(sent: Tensor, array: NDArray[np.integer], start: int) -> Tensor:
     if array.itemsize == 4:
         sent, start = sent.view(torch.int32), start * 2
-    return sent[start : start + array.size].view(array.shape)
+    return sent.as_strided(array.shape, (*array.shape[1:], 1), start)
 
 
 def download(tensor: Tensor) -> NDArray[Any]:

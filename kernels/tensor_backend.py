@@ -127,7 +127,7 @@ class TensorBackend(ABC):
 
     def adopt(self, ids: Spans) -> TensorTokens:
         starts, lengths = span_ops.bounds_on_host(ids)
-        header = np.stack([lengths, starts, np.full_like(lengths, STORED)])
+        header = np.array([lengths, starts, np.full_like(lengths, STORED)])
         return self._stored_tokens(ids.data.to(self.device, non_blocking=self.device.type == "cuda"), header)
 
     def may_wait(self, has_starts: bool, watch: int, offsets: bool) -> bool:

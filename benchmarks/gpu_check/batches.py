@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from gpu.loader_checks import generated_genome, shards_of
+from gpu.loader_checks import assert_same_batches, generated_genome, shards_of
 from support.cases import fixed
 from torch import nn
 
@@ -22,10 +22,10 @@ LAYERS, WIDTH = 6, 384
 
 
 def run(setting: Setting) -> None:
-    """Windows are shifted, and half change strand."""
+    """Windows are shifted, and half change strand. Each first batch is compared with the CPU's."""
     rows, length, repeats = (4, 128, 1) if setting.is_rehearsal else (64, 8192, 60)
     tok, shape = Tokenizer.from_pretrained("dna"), f"{rows} x {length:,}"
-    with generated_genome(rows * length * (repeats + 5)) as path:
+    with generated_genome(rows * length * (repeats + 6)) as path:
         windows = Windows(path, length - 2, max_shift=9, reverse_complement=0.5)
         cases = {
             "resident": (windows, {"resident": True, **fixed(length)}),
@@ -39,8 +39,11 @@ def run(setting: Setting) -> None:
             show("Masked batch from Shards", "skipped, as writing them needs tqdm and xopen")
         times = {}
         for name, (dataset, options) in cases.items():
-            options |= {"batch_size": rows, "objective": MaskedLM(), "shuffle": True, "device": "cuda"}
-            host, times[name] = _microseconds(iter(Loader(dataset, tok, **options)).__next__, repeats)
+            options |= {"batch_size": rows, "objective": MaskedLM(), "shuffle": True}
+            batches = iter(Loader(dataset, tok, device="cuda", **options))
+            expected = next(iter(Loader(dataset, tok, **options | {"resident": False, "num_workers": 0})))
+            assert_same_batches([next(batches)], [expected], name)
+            host, times[name] = _microseconds(batches.__next__, repeats)
             show(f"Masked batch of {shape}, {name}", f"{times[name]:,.0f} µs; {host:,.0f} on the host")
         batch = next(iter(Loader(windows, tok, batch_size=rows, objective=MaskedLM(), device="cuda")))
     if not setting.is_rehearsal:

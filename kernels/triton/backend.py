@@ -160,7 +160,7 @@ def _header_of_bytes(spans: Spans) -> Int64s:
     """For texts that are read as bytes, each on its strand."""
     starts, lengths = bounds_on_host(spans)
     minus = np.zeros_like(starts) if spans.strands is None else spans.strands.minus
-    return np.stack([lengths, starts + minus * (lengths - 1), minus * REVERSED])
+    return np.array([lengths, starts + minus * (lengths - 1), minus * REVERSED])
 
 
 def _ids_of_alphabet(

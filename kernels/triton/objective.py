@@ -49,7 +49,8 @@ def upload_objective(objective: Objective | None, device: torch.device) -> Objec
             else ()
         ),
     )
-    return ObjectiveTensors(constant(numbers, device), *(table and table.on(device) for table in tables))
+    tensors = (None if table is None else table.on(device) for table in tables)
+    return ObjectiveTensors(constant(numbers, device), *tensors)
 
 
 @device_function

@@ -78,7 +78,7 @@ def class_of(letter_classes: tl.tensor, symbol: tl.tensor, letter_count: tl.tens
     return tl.load(letter_classes + tl.minimum(symbol & SYMBOL, letter_count.to(tl.int32)))
 
 
-@kernel(1024, warps=4, aligned=("inputs", "symbols"))
+@kernel(1024, warps=4, aligned=("inputs", "symbols"), registers=64)
 def classify_kernel(
     inputs: tl.tensor,
     symbols: tl.tensor,

@@ -60,7 +60,9 @@ class RowWriter:
 
     def write(self, spans: Spans, layout: Layout, outputs: Outputs) -> Placed:
         rows, width, room = layout.rows, layout.width, self._room(spans, layout)
-        arguments = output_arguments(layout, outputs, self._device) | {
+        arguments = output_arguments(layout, outputs, self._device)
+        placed = Placed(*arguments["targets"])
+        arguments |= {
             "keys": upload_together([outputs.keys], self._device)[0],
             "data": spans.data,
             "starts": spans.starts,
@@ -71,7 +73,7 @@ class RowWriter:
             "budget": min(layout.budget, width),
         }
         if not width:
-            return Placed(*arguments["targets"])
+            return placed
         longest, tile = max(spans.longest, width), write_clean_rows.tile.size
         if longest <= _SHORT_ROW and rows * longest <= _SMALL_BATCH:
             flags, flag_bits, group = constant((0,), self._device, np.int8), 0, 1
@@ -91,7 +93,7 @@ class RowWriter:
             **self._scanner.tokenizer_arguments,
             **arguments,
         )
-        return Placed(*arguments["targets"])
+        return placed
 
     def _room(self, spans: Spans, layout: Layout) -> int:
         """The symbols to keep of a text: all that the model may need, or else all that a row can hold."""

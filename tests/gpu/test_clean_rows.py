@@ -64,23 +64,31 @@ def test_clean_and_dirty_rows_at_any_width(driver, name):
         assert launched(driver) == TWO_LAUNCHES
 
 
-@pytest.mark.parametrize("surprise", ["\n", "N", "é", "[MASK]", "<mask>", "<x>", " ?? ", "GN"])
 @pytest.mark.parametrize("name", [name for name in NATIVE if name not in ("glm2", "chess", "bytes")])
-def test_one_surprise_at_every_place_around_the_cut(monkeypatch, driver, name, surprise):
-    """No other row is dirty, and each has a tile of its own, so that a flag that is missed shows."""
+def test_one_surprise_at_every_place_around_the_cut(monkeypatch, driver, name):
+    """Each text is a batch of its own, so that no other's flag can stand in for one that is missed."""
     monkeypatch.setattr("gputok.kernels.triton.rows._SHORT_ROW", 0)
-    dna = specimens.generated_dna(29).decode()
-    texts = [dna[:at] + surprise + dna[at : at + rest] for at in range(12, 28) for rest in (0, 2)]
-    for width in (6, 8, 9, 20):
-        for text in texts[seed_of(name, surprise, width) :: 4]:
-            assert_same(
-                encode(name, [text], **fixed(width)), NATIVE[name]([text], **fixed(width)), repr(text)
-            )
-            assert launched(driver) == TWO_LAUNCHES
+    dna, surprises = specimens.generated_dna(29).decode(), ["\n", "N", "é", "[MASK]", "<mask>", "<x>", " ?? "]
+    cases = list(product(surprises, range(12, 28), (0, 2), (6, 8, 9, 20)))
+    for surprise, at, rest, width in random.Random(name).sample(cases, min(int(100 * EFFORT), len(cases))):
+        texts = [dna[:at] + surprise + dna[at : at + rest]]
+        assert_same(
+            encode(name, texts, **fixed(width)), NATIVE[name](texts, **fixed(width)), f"{texts}, {width}"
+        )
+        assert launched(driver) == TWO_LAUNCHES
 
 
-def seed_of(*case):
-    return random.Random(repr(case)).randrange(4)
+def test_what_follows_the_cut_can_change_the_last_token(monkeypatch, driver):
+    monkeypatch.setattr("gputok.kernels.triton.rows._SHORT_ROW", 0)
+    for native, text, width in (
+        (greedy(*"ACGT<", "<x>"), "AC<x>", 5),
+        (greedy(*map("".join, product("ACGT", repeat=6)), *"ACGT", "AN"), "ACGTACAN", 4),
+        (greedy(*CODONS, *"ACGT", "AC"), "ACGAC", 9),
+    ):
+        data, lengths = (tensor.cuda() for tensor in to_bytes([text]))
+        got = Tokenizer(compiled_of(native).source, "triton").encode_bytes(data, lengths, **fixed(width))
+        assert_same(got, native([text], **fixed(width)), text)
+        assert launched(driver) == TWO_LAUNCHES
 
 
 @pytest.mark.parametrize("name", ["dna", "esm2", "6-mers", "codons"])
@@ -89,9 +97,9 @@ def test_clean_rows_are_not_repaired(monkeypatch, driver, name):
         "gputok.kernels.triton.rows.repair_rows", lambda *_, flags, **__: raised.append(flags)
     )
     texts, raised = [specimens.generated_dna(size) for size in (3000, 1201, 1, 599)], []
-    for width in (100, 3003):
+    for width in (50, 3003):
         assert_same(encode(name, texts, **fixed(width)), NATIVE[name](texts, **fixed(width)), name)
-    assert not any(flags.any() for flags in raised[1:]) and len(raised) == 2
+    assert [bool(flags.any()) for flags in raised] == [False, False]
 
 
 @pytest.mark.parametrize("name", NATIVE)

@@ -95,7 +95,8 @@ class BatchBuilder:
                 raw = replace(raw, sequences={name: (rows := placer.with_text_encoded(rows))})
             placer = placer.for_rows(rows)
         # torch's pinned allocator keeps a freed buffer until the copies that were queued from it are done.
-        raw = raw.to(device)
+        if any(sequences.data.device != device for sequences in raw.sequences.values()):
+            raw = raw.to(device)
         parts = list(raw.sequences.values())
         sequences = Sequences.concatenate(parts) if self.request.is_pair else parts[0]
         keys = None if raw.keys is None else raw.keys.view(np.int64)

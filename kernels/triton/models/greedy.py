@@ -36,7 +36,7 @@ def match_longest(stream: Stream, trie: DeviceTrie, letter_count: int, unknown_v
     return candidates
 
 
-@kernel(256, warps=2, interpreted_size=4096)
+@kernel(256, warps=2, interpreted_size=4096, registers=64)
 def match_longest_kernel(
     symbols: tl.tensor,
     values: tl.tensor,

@@ -31,6 +31,9 @@ class Allocation:
             self._last_write = work
 
     def __del__(self):
+        # As Python exits, it sets a module's names to None.
+        if host is None:
+            return
         for stream, work in self._last_uses.items():
             is_done = work.precedes(self.stream.clock) or work.precedes(host.clock)
             if not is_done and stream not in self.recorded_streams:
