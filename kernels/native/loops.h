@@ -50,26 +50,18 @@ TARGET static size_t map_prefix(const ByteSet *set, const ByteMap *map, const ui
     return at;
 }
 
-TARGET static bool map_spaced(const ByteSet *set, const ByteMap *map, const uint8_t *bytes, size_t count, int32_t *out) {
+TARGET static bool remove_spaces(const ByteSet *set, const uint8_t *bytes, size_t count, uint8_t *restrict out) {
     /* The last byte has no space after it, so no vector may hold it. */
     size_t at = 0, paired = count - 1;
-    if (LANES > 1 && map->fits_bytes && paired >= LANES) {
-        Set members = load_set(set);
-        Map values = load_map(map);
+    uint8_t others = 0;
+    if (paired >= LANES)
         for (; at < paired; at += LANES) {
             at = LESSER(at, paired - LANES);
-            uint8_t letters[LANES], others = 0;
-            for (int i = 0; i < LANES; i++) letters[i] = bytes[2 * (at + i)], others |= bytes[2 * (at + i) + 1] ^ ' ';
-            Bytes vector = load_bytes(letters);
-            if (others || first_outside(members, vector) < LANES) return false;
-            store_widened(out + at, map_bytes(&values, vector), 4, false);
+            for (size_t i = at; i < at + LANES; i++) out[i] = bytes[2 * i], others |= bytes[2 * i + 1] ^ ' ';
         }
-    }
-    for (; at < count; at++) {
-        if (!in_set(set, bytes[2 * at]) || (at < paired && bytes[2 * at + 1] != ' ')) return false;
-        out[at] = map->wide[bytes[2 * at] & 127];
-    }
-    return true;
+    for (; at < paired; at++) out[at] = bytes[2 * at], others |= bytes[2 * at + 1] ^ ' ';
+    out[paired] = bytes[2 * paired];
+    return !others && all_in_set(set, out, count);
 }
 
 TARGET static size_t spell_prefix(const ByteSet *set, const ByteMap *map, const uint64_t *ids, size_t count,
@@ -128,4 +120,4 @@ TARGET static void place_range(const Placement *job, int64_t first, int64_t last
     else place_cells(job, cursor, row, end_row, 1);
 }
 
-#define LOOPS all_in_set, map_prefix, map_spaced, spell_prefix, map_reversed, place_range
+#define LOOPS all_in_set, map_prefix, remove_spaces, spell_prefix, map_reversed, place_range

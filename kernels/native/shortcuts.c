@@ -43,23 +43,24 @@ bool prepare_shortcuts(Tables *tables) {
         if (!(tables->letter_ids = malloc(2 * ((size_t)tables->letter_count + 1) * sizeof(int32_t)))) return false;
         find_letter_ids(tables);
     }
-    tables->spaced_map.fits_bytes = true;
     bool has_spaced = tables->split.spaces_part_words && !(tables->scan.byte_roles[' '] & STARTS_ADDED);
     for (uint8_t byte = '!'; has_spaced && byte <= '~'; byte++) {
         int32_t id = spaced_id(tables, byte);
         if (id < 0) continue;
+        /* If the byte is direct too, this is the id that it has there. */
         tables->spaced_set.rows[byte & 15] |= (uint8_t)(1 << (byte >> 4));
-        tables->spaced_map.wide[byte] = id;
-        tables->spaced_map.narrow[byte] = (uint8_t)id;
-        tables->spaced_map.fits_bytes &= id < 256;
+        tables->direct_map.wide[byte] = id;
+        tables->direct_map.narrow[byte] = (uint8_t)id;
+        tables->direct_map.fits_bytes &= id < 256;
     }
     return true;
 }
 
-bool encode_spaced(const Tables *tables, const Isa *isa, Text *text) {
+bool make_spaced_direct(const Tables *tables, const Isa *isa, Text *text) {
     if (text->size < 2 || text->bytes[1] != ' ' || !tables->split.spaces_part_words || text->size % 2 == 0) return false;
     size_t count = (text->size + 1) / 2;
-    if (!isa->map_spaced(&tables->spaced_set, &tables->spaced_map, text->bytes, count, text->tokens.values)) return false;
-    text->tokens.count = count;
+    uint8_t *letters = (uint8_t *)text->tokens.values;
+    if (!isa->remove_spaces(&tables->spaced_set, text->bytes, count, letters)) return false;
+    *text = (Text){letters, count, {NULL, NULL, count}, 0};
     return true;
 }

@@ -58,8 +58,8 @@ typedef struct {
     /* Maps the longest prefix that lies in the set and returns its size. May write `size` values. */
     size_t (*map_prefix)(const ByteSet *set, const ByteMap *map, const uint8_t *bytes, size_t size,
                          int32_t *out);
-    /* Maps `count` bytes that have one byte between each two. False unless all lie in the set, between spaces. */
-    bool (*map_spaced)(const ByteSet *set, const ByteMap *map, const uint8_t *bytes, size_t count, int32_t *out);
+    /* Copies `count` bytes that have one byte between each two. False unless they lie in the set, between spaces. */
+    bool (*remove_spaces)(const ByteSet *set, const uint8_t *bytes, size_t count, uint8_t *out);
     /* Maps whole vectors of ids to `narrow` for as long as they lie in the set, and returns how many ids. */
     size_t (*spell_prefix)(const ByteSet *set, const ByteMap *map, const uint64_t *ids, size_t count, uint8_t *out);
     /* Writes ASCII bytes from last to first, each mapped to its `narrow` value. */
@@ -82,8 +82,9 @@ int32_t join(const Tables *tables, Stream *symbols, Stream *ids);
 
 /* shortcuts.c. `prepare_shortcuts` needs all the other tables, and returns false if memory ran out. */
 bool prepare_shortcuts(Tables *tables);
-/* If the text is letters with single spaces between them that are an id each, writes those without their spans. */
-bool encode_spaced(const Tables *tables, const Isa *isa, Text *text);
+/* If the text is letters with single spaces between them that are an id each, makes it the direct text of only those
+ * letters, in the room for its ids. Its offsets are lost. */
+bool make_spaced_direct(const Tables *tables, const Isa *isa, Text *text);
 
 /* tokenize.c. The tokens of the texts live in the buffer put in `storage`. False if memory ran out. */
 typedef struct { void *memory; size_t size; } Buffer;

@@ -101,8 +101,7 @@ typedef struct {
     struct BpeSearch *bpe_search; /* derived by model_bpe.c */
     /* Derived by shortcuts.c. Where a token starts, each letter's id or -1: whatever follows, and if its word ends. */
     int32_t *letter_ids; /* [letter_count + 1, 2], or NULL */
-    ByteSet spaced_set;  /* bytes that are an id each, if single spaces stand between them */
-    ByteMap spaced_map;
+    ByteSet spaced_set;  /* bytes that are their id in direct_map, if single spaces stand between them */
 } Tables;
 
 /* The room for ids that `join` needs. A prefix can double the symbols, and their copy stands after their ids. */

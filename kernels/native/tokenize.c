@@ -63,7 +63,7 @@ static void scan_and_join(void *context, size_t task) {
             if (!job->isa->all_in_set(ordinary, text->bytes, text->size))
                 text->flags = scan(tables, job->isa, text, job->watch, &symbols);
             text->tokens.count = symbols.count;
-        } else if (!job->offsets && encode_spaced(tables, job->isa, text)) {
+        } else if (!job->offsets && make_spaced_direct(tables, job->isa, text)) {
             continue;
         } else if (tables->model.kind == CHARACTERS) {
             text->flags = scan(tables, job->isa, text, job->watch, &text->tokens);
