@@ -14,7 +14,7 @@ starts there and whether it is removed. kernels/tables.py has the layout.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
@@ -158,7 +158,7 @@ class _Graph:
     def __init__(self, split: SplitPattern) -> None:
         self._name, self._visits = split.name, 0
         self.nodes: list[_Node] = [_Fork(())]
-        self._numbers: dict[Hashable, int] = {}
+        self._numbers: dict[tuple[type, _Node], int] = {}
         self.behind_sets: list[CharacterSet] = []
         self.root = self._add(split.expression, _MATCHED)
         self.steps = np.flatnonzero([isinstance(node, _Step) for node in self.nodes])

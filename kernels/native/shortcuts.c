@@ -56,10 +56,9 @@ bool prepare_shortcuts(Tables *tables) {
     return true;
 }
 
-bool make_spaced_direct(const Tables *tables, const Isa *isa, Text *text) {
+bool make_spaced_direct(const Tables *tables, const Isa *isa, Text *text, uint8_t *letters) {
     if (text->size < 2 || text->bytes[1] != ' ' || !tables->split.spaces_part_words || text->size % 2 == 0) return false;
     size_t count = (text->size + 1) / 2;
-    uint8_t *letters = (uint8_t *)text->tokens.values;
     if (!isa->remove_spaces(&tables->spaced_set, text->bytes, count, letters)) return false;
     *text = (Text){letters, count, {NULL, NULL, count}, 0};
     return true;

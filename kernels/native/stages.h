@@ -83,8 +83,8 @@ int32_t join(const Tables *tables, Stream *symbols, Stream *ids);
 /* shortcuts.c. `prepare_shortcuts` needs all the other tables, and returns false if memory ran out. */
 bool prepare_shortcuts(Tables *tables);
 /* If the text is letters with single spaces between them that are an id each, makes it the direct text of only those
- * letters, in the room for its ids. Its offsets are lost. */
-bool make_spaced_direct(const Tables *tables, const Isa *isa, Text *text);
+ * letters, which it writes to `letters`. Its offsets are lost. */
+bool make_spaced_direct(const Tables *tables, const Isa *isa, Text *text, uint8_t *letters);
 
 /* tokenize.c. The tokens of the texts live in the buffer put in `storage`. False if memory ran out. */
 typedef struct { void *memory; size_t size; } Buffer;

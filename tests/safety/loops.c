@@ -76,6 +76,17 @@ static void check_scanning(size_t size, size_t stranger, bool at_end) {
     REQUIRE(right == stranger);
 }
 
+static void check_spaces(size_t count, bool at_end) {
+    if (!count) return;
+    uint8_t *bytes = (uint8_t *)new_text(2 * count - 1, 2 * count - 1, at_end);
+    uint8_t *out = against_guard(output_room, count, at_end);
+    for (size_t at = 1; at < 2 * count - 1; at += 2) bytes[at] = ' ';
+    REQUIRE(ISA.remove_spaces(&set, bytes, count, out));
+    for (size_t at = 0; at < count; at++) REQUIRE(out[at] == bytes[2 * at]);
+    bytes[count - 1] = 0xFF;
+    REQUIRE(!ISA.remove_spaces(&set, bytes, count, out));
+}
+
 static void check_reversing(size_t size, bool at_end) {
     const uint8_t *bytes = new_text(size, size, at_end);
     uint8_t *out = against_guard(output_room, size, at_end);
@@ -188,6 +199,7 @@ int main(void) {
             for (int item_size = 1; item_size <= 8; item_size *= 2)
                 for (int row = 0; row < 8; row++) check_placing(size, item_size, row & 1, row & 2, row & 4, at_end);
             check_reversing(size, at_end);
+            check_spaces(size, at_end);
         }
     printf("%ld\n", cases);
     return 0;
