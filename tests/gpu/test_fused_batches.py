@@ -7,7 +7,7 @@ from support import specimens
 from support.cases import fixed
 
 from gpu.loader_checks import assert_same_batches, forbidding_waits, generated_genome, shards_of
-from gpu.pretend import streams
+from gpu.pretend.streams import pieces_of_work
 from gputok import Tokenizer
 from gputok.data import CausalLM, Loader, MaskedLM, Windows
 
@@ -36,11 +36,6 @@ def path():
 @pytest.fixture(scope="module")
 def shards(path):
     return shards_of(path, LENGTH)
-
-
-def pieces_of_work():
-    """The kernels, copies and tensor ops that the pretend GPUs have been given so far."""
-    return sum(stream.clock.get(stream, 0) for stream in streams.Stream.every)
 
 
 def device_calls(driver, dataset, tok, **options):

@@ -5,11 +5,14 @@ import runpy
 import pytest
 from support.manual import PAGES, program_of, write_inputs
 
+from gpu.pretend.streams import pieces_of_work
+
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "cuda" in program_of(page)], ids=lambda p: p.name)
 def test_examples(driver, monkeypatch, tmp_path, page):
     write_inputs(tmp_path)
     (tmp_path / "example.py").write_text(program_of(page))
     monkeypatch.chdir(tmp_path)
+    before = pieces_of_work()
     runpy.run_path("example.py", run_name="__main__")
-    assert driver.launches
+    assert pieces_of_work() > before

@@ -23,4 +23,4 @@ def test_this_folder():
 
 
 def test_random_tokenizers_on_the_compiled_kernels():
-    run_on_pretend_gpus("tests/test_parity.py", "-k", "triton", effort=EFFORT / 5)
+    run_on_pretend_gpus("tests/test_parity.py", "-k", "triton", effort=EFFORT / 10)

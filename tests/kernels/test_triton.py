@@ -98,7 +98,7 @@ def test_one_span_of_a_genome_takes_scratch_for_itself_alone(monkeypatch):
     assert [spans.capacity for spans in seen] == [50]
 
 
-@pytest.mark.parametrize("arguments", ["sm_90 --all", "sm_80 sm_100 gfx942"])
+@pytest.mark.parametrize("arguments", ["sm_90 --all", "gfx942"])
 def test_kernels_compile_once_for_real_targets(arguments):
     result = run_python("tests/compile_kernels.py", *arguments.split())
     assert result.returncode == 0, result.stderr

@@ -204,3 +204,8 @@ def synchronize(device=None):
     for stream in Stream.every:
         if stream.device.index == index_of(device):
             _wait_on_host(stream.clock)
+
+
+def pieces_of_work():
+    """The kernels, copies and tensor ops that the pretend GPUs have been given so far."""
+    return sum(stream.clock.get(stream, 0) for stream in Stream.every)
