@@ -35,7 +35,7 @@ def build_scan(
     pre_tokenizer, model, letters, _ = plan
     removed = split_traits(ranges.points, character_splits(pre_tokenizer)) & t.SEPARATOR != 0
     needs_kinds = any(token.single_word or token.lstrip or token.rstrip for token in added_tokens)
-    builder = _EntryBuilder(letters, model, fails_on_unknown)
+    builder = _EntryBuilder(letters, model, _known_characters(plan, added_tokens), fails_on_unknown)
     entries = builder.build(ranges, removed, pre_tokenizer.byte_level, needs_kinds)
     added = build_added(added_tokens, letters.count)
     byte_roles = np.zeros(256, np.int32)
@@ -64,6 +64,15 @@ def build_scan(
     )
 
 
+def _known_characters(plan: SplitPlan, added_tokens: list[AddedToken]) -> str:
+    """Any other character is flagged as unknown or lost."""
+    if isinstance(plan.letters, Characters):
+        return "".join(plan.model.singles)
+    # Behind a pattern, a token in brackets is no mere name: SMILES has [Si] and [nH].
+    words = plan.model.tokens.keys() - {token.content for token in added_tokens} if plan.automata else ()
+    return "".join({*plan.model.known_characters(), *"".join(words)})
+
+
 def _utf8_sizes(points: Int64s) -> Int64s:
     return 1 + np.searchsorted([0x80, 0x800, 0x10000], points, "right")
 
@@ -76,11 +85,10 @@ def _utf8_names(owners: Int64s, points: Int64s) -> tuple[Int64s, Int64s]:
 
 
 class _EntryBuilder:
-    def __init__(self, letters: Letters | Characters, model: ModelCompiler, fails_on_unknown: bool) -> None:
-        self._letters = letters
-        self._known = points_of(
-            model.known_characters() if isinstance(letters, Letters) else "".join(model.singles)
-        )
+    def __init__(
+        self, letters: Letters | Characters, model: ModelCompiler, known: str, fails_on_unknown: bool
+    ) -> None:
+        self._letters, self._known = letters, points_of(known)
         self._stranger_flag = t.LOST if model.unk_id is None else t.UNKNOWN
         self._closes_gaps = model.closes_gaps
         # Unknown whitespace is no loss. But if it fails a text, and no model will say so, scan has to.
@@ -197,6 +205,11 @@ def _direct_ids(byte_entries: Int64s, plan: SplitPlan, looks_far: bool, fails_on
     candidates = {letter for letter, number in letters.numbers.items() if usable[number]}
     singles = model.singles
     unknown = -1 if model.unk_id is None or fails_on_unknown else model.unk_id
-    for letter in candidates & letters_cut_apart(plan) if looks_far else model.lone_characters(candidates):
+    lone = (
+        candidates & letters_cut_apart(plan) & singles.keys()
+        if looks_far
+        else model.lone_characters(candidates)
+    )
+    for letter in lone:
         ids[letters.numbers[letter]] = singles.get(letter, unknown)
     return ids[symbols]

@@ -8,6 +8,8 @@ from support.kit import NATIVE, reference_of
 from support.specimens import SMILES_PATTERN, split
 
 import gputok
+from gputok.encoding.audit import FAULTS
+from gputok.kernels.tables import MISCASED
 from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
@@ -104,6 +106,19 @@ def test_what_a_pattern_drops_is_reported(joining_route):
     assert len(joining_route.ids(tok, ["C C"])[0]) == 4
     with pytest.raises(gputok.UnknownCharacterError, match=r"'Z'.*row 1, position 2 is dropped"):
         tok.encode_bytes(*joining_route.as_tensors(["CC", "ClZ"]))
+
+
+def test_the_letters_of_bracket_atoms_are_not_suspects():
+    """A suspect text is audited in Python, at every call."""
+    steps = split(SMILES_PATTERN, "Removed", invert=True)
+    tok = NATIVE.load(specimens.document({"type": "WordLevel"}, ["C", "I", "[Si]"], pre_tokenizer=steps))
+    assert not compiled_of(tok).encoder.host.tokenize(("C[Si]I",), FAULTS | MISCASED, False).flagged()
+
+
+def test_a_letter_that_is_known_only_inside_a_token_is_unknown_alone(joining_route):
+    document = specimens.document({"type": "WordLevel"}, ["C", "Cl"], pre_tokenizer=split("Cl|."))
+    with pytest.raises(gputok.UnknownCharacterError, match="'l'"):
+        joining_route.load(document, strict=True)(["ll"], device=joining_route.device)
 
 
 @pytest.mark.parametrize(

@@ -35,12 +35,21 @@ def with_options():
 
 
 COMPONENTS = {
-    "model": [None, models.WordLevel(VOCAB, "[UNK]"), models.WordPiece(VOCAB, unk_token="[UNK]")],
+    "model": [
+        None,
+        models.WordLevel(VOCAB, "[UNK]"),
+        models.WordPiece(VOCAB, unk_token="[UNK]"),
+        models.Unigram([("?", 0.0), ("A", -1.5)], 0),
+    ],
     "normalizer": [n.Strip(), n.Replace(Regex("A"), "C"), n.BertNormalizer(), n.Sequence([n.Lowercase()])],
     "pre_tokenizer": [
         p.Split("A", "isolated"),
         p.ByteLevel(False, use_regex=False),
         p.FixedLength(3),
+        p.Metaspace(),
+        p.Digits(),
+        p.Punctuation(),
+        p.CharDelimiterSplit("A"),
         p.Sequence([p.Whitespace()]),
     ],
     "post_processor": [
