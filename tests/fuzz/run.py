@@ -6,7 +6,7 @@
     tests/safety/sanitized.sh fuzz native                        # C, with coverage and sanitizers
 
 A target is a module with `seeds()`, `LONGEST_INPUT` and `check(data)`, which raises on a finding and returns
-whether gputok accepted the input.
+whether gputok accepted the input. It may have `mutator(mutate)`, which gives a mutator of its own.
 """
 
 import os
@@ -52,7 +52,8 @@ def main(name, *arguments):
     flags = ["-max_total_time=600", "-timeout=20", "-rss_limit_mb=3000", "-print_final_stats=1"]
     flags += [f"-max_len={target.LONGEST_INPUT}", f"-artifact_prefix={findings}/"]
     inputs = [str(corpus)] if all(argument.startswith("-") for argument in arguments) else []
-    atheris.Setup([sys.argv[0], *flags, *arguments, *inputs], target.check)
+    own = {"custom_mutator": target.mutator(atheris.Mutate)} if hasattr(target, "mutator") else {}
+    atheris.Setup([sys.argv[0], *flags, *arguments, *inputs], target.check, **own)
     atheris.Fuzz()
 
 
