@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from gputok.io.arrays import Integers
 
 _FEISTEL_ROUNDS = 8
+# NumPy takes about as long for this many as for one.
+_FEW_VALUES = 256
 
 
 @dataclass(frozen=True)
@@ -56,18 +58,21 @@ class Draws:
         # A Feistel network permutes a power of four. Whatever lands beyond `count` goes round again.
         half_bits = max(2, ((count - 1).bit_length() + 1) // 2)
         low = (1 << half_bits) - 1
-        keys = [self.key(purpose, number) for number in range(_FEISTEL_ROUNDS)]
+        keys = np.array([self.key(purpose, number) for number in range(_FEISTEL_ROUNDS)], np.uint64)
         rounds: list[Callable[[Integers], Integers]] = [partial(_round, key=key, low=low) for key in keys]
-        if low < len(positions):
+        if low < max(len(positions), _FEW_VALUES):
             # A round has so few inputs that it is quicker to look them up.
-            rounds = [compute(np.arange(low + 1)).take for compute in rounds]
+            rounds = [table.take for table in _round(np.arange(low + 1), keys[:, None], low)]
 
-        def permuted(values: Integers) -> Integers:
+        def computed(values: Integers) -> Integers:
             left, right = values >> half_bits, values & low
             for compute in rounds:
                 left, right = right, left ^ compute(right)
             return left << half_bits | right
 
+        # So has the whole network, if most of a small permutation is wanted.
+        size = 4**half_bits
+        permuted = computed(np.arange(size)).take if size <= 2 * len(positions) else computed
         values = permuted(positions)
         pending = np.flatnonzero(values >= count)
         while len(pending):
@@ -80,7 +85,7 @@ def permutation(purpose: str, count: int, shuffle: Draws | None) -> Integers:
     return shuffle.shuffled(purpose, np.arange(count), count) if shuffle else np.arange(count)
 
 
-def _round(half: Integers, key: int, low: int) -> Integers:
+def _round(half: Integers, key: NDArray[np.uint64], low: int) -> Integers:
     return _scramble(half.astype(np.uint64), key).view(np.int64) & low
 
 
@@ -89,9 +94,9 @@ def rekeyed(keys: NDArray[np.uint64], number: int) -> NDArray[np.uint64]:
     return _scramble(keys, number) if number else keys
 
 
-def _scramble(counters: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
+def _scramble(counters: NDArray[np.uint64], key: int | NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's outputs at `counters`."""
-    bits: NDArray[np.uint64] = counters * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits: NDArray[np.uint64] = counters * np.uint64(0x9E3779B97F4A7C15) + np.asarray(key, np.uint64)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
