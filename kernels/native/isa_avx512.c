@@ -65,6 +65,13 @@ TARGET INLINE void store_widened(void *out, Bytes values, int item_size, bool st
     }
 }
 
+TARGET INLINE void store_signed(int64_t *out, Bytes values, bool streams) {
+    for (int i = 0; i < 8; i++) {
+        const __m512i eight = _mm512_permutexvar_epi64(_mm512_set1_epi64(i), values);
+        store_vector((__m512i *)out + i, _mm512_cvtepi8_epi64(_mm512_castsi512_si128(eight)), streams);
+    }
+}
+
 #include "loops.h"
 
 static bool available(void) {

@@ -64,6 +64,11 @@ INLINE void store_widened(void *out, Bytes values, int item_size, bool streams) 
     }
 }
 
+INLINE void store_signed(int64_t *out, Bytes values, bool streams) {
+    (void)streams;
+    for (int at = 0; at < LANES; at++) out[at] = (int8_t)values[at];
+}
+
 #include "loops.h"
 
 static bool available(void) { return true; }

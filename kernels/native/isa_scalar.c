@@ -21,6 +21,11 @@ INLINE void store_widened(void *out, Bytes value, int item_size, bool streams) {
     store_item(out, 0, value, item_size);
 }
 
+INLINE void store_signed(int64_t *out, Bytes value, bool streams) {
+    (void)streams;
+    *out = (int8_t)value;
+}
+
 #include "loops.h"
 
 static bool available(void) { return true; }

@@ -8,6 +8,7 @@
  *   reversed(vector)
  *   ones_of(vector)                a bit for each byte, which is 0 or 1
  *   store_widened(out, vector, item_size, streams)       streaming goes around the caches, and needs an aligned `out`
+ *   store_signed(out, vector, streams)                   signed bytes as int64
  *
  * No loop reads or writes outside its arguments: the last vector of a run overlaps the one before it.
  */

@@ -1,24 +1,35 @@
 /* Rows placed together with their objective, for loops.h. ../torch_objective.py states the same in tensor ops.
  *
- * A row goes through in blocks. Its ids are placed in a small int32 buffer that stays in the nearest cache. One loop
- * then reads that, draws, and writes ids, labels and mask, so that the arithmetic runs while the stores drain. The
- * loops over a block are plain C without branches, which the compiler vectorizes for each instruction set.
+ * A row goes through in blocks. Its ids are placed in a small buffer that stays in the nearest cache. One loop then
+ * reads that, draws, and writes ids, labels and mask, so that the arithmetic runs while the stores drain. Ids below
+ * 128 stay bytes until they are stored, four times as many to a vector. The loops over a block are plain C without
+ * branches, which the compiler vectorizes for each instruction set.
  */
 
 /* A longer row starts with a short block, so that the others start at whole turns of the output, and are aligned. */
 #define BLOCK 1024
 /* Loops take this many cells at a turn, and none has a scalar rest, which would double the time of a short row. */
 #define TURN 64
+/* How many cells ahead the outputs' cache lines are asked for. Three streams at once outrun the CPU's own guesses. */
+#define AHEAD 256
+
+/* What becomes of a token. Each but the first has a label. */
+enum { UNCHOSEN, KEPT, REPLACED, MASKED };
 
 typedef struct {
     int64_t at, position, count; /* the first cell, its place in its row, and how many cells */
+    bool is_narrow;              /* the ids are in `narrow`, and not in `wide` */
     /* One token more than `count` where the labels are shifted. Nothing after them is wanted. */
-    _Alignas(64) int32_t ids[BLOCK + 2 * TURN];
+    _Alignas(64) int32_t wide[BLOCK + 2 * TURN];
+    _Alignas(64) uint8_t narrow[BLOCK + 2 * TURN];
     _Alignas(64) uint8_t wanted[BLOCK + 2 * TURN];
-    _Alignas(64) int32_t fates[BLOCK]; /* only for spans */
-    _Alignas(64) uint8_t is_replaced[BLOCK];
-    _Alignas(64) int64_t labels[BLOCK];
+    _Alignas(64) int32_t lowest[BLOCK]; /* only for spans */
+    _Alignas(64) uint8_t fates[BLOCK];
 } Block;
+
+/* `Bytes` for C's own operators. A comparison gives all ones or all zeros. */
+typedef uint8_t Lanes __attribute__((vector_size(LANES)));
+TARGET INLINE Lanes load_lanes(const uint8_t *bytes) { return (Lanes)load_bytes(bytes); }
 
 INLINE int64_t whole_turns(int64_t count) { return (count + TURN - 1) & -TURN; }
 
@@ -34,46 +45,40 @@ TARGET INLINE int32_t is_below(int32_t value, int32_t limit) { return (value - l
 TARGET INLINE int32_t choose(int32_t condition, int32_t yes, int32_t no) { return no ^ ((yes ^ no) & condition); }
 
 TARGET INLINE void find_wanted(const Objective *objective, Block *block, int64_t count) {
-    uint32_t all = 0;
     if (!objective->wanted) {
         memset(block->wanted, 1, (size_t)count);
-        return;
-    }
-    for (int64_t i = 0; i < whole_turns(count); i++) {
-        all |= (uint32_t)block->ids[i];
-        block->wanted[i] = (uint8_t)block->ids[i];
-    }
-    if (all < 128) {
+    } else if (block->is_narrow) {
         const Map map = load_map(&objective->wanted_map);
-        for (uint8_t *at = block->wanted; at < block->wanted + count; at += LANES)
-            store_widened(at, map_bytes(&map, load_bytes(at)), 1, false);
-        return;
+        for (int64_t i = 0; i < count; i += LANES)
+            store_widened(block->wanted + i, map_bytes(&map, load_bytes(block->narrow + i)), 1, false);
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            block->wanted[i] = objective->wanted[LESSER((uint32_t)block->wide[i], objective->wanted_count - 1)];
     }
-    for (int64_t i = 0; i < count; i++)
-        block->wanted[i] = objective->wanted[LESSER((uint32_t)block->ids[i], objective->wanted_count - 1)];
 }
 
-/* Fills `fates`: for each cell, the lowest of the `span` draws from its own on. */
+/* Fills `lowest`: for each cell, the lowest of the `span` draws from its own on. */
 TARGET static void draw_spans(Block *block, int64_t span, uint64_t key) {
     _Alignas(64) int32_t draws[2 * BLOCK];
     const int64_t count = whole_turns(block->count);
-    for (int64_t i = 0; i < count; i++) block->fates[i] = INT32_MAX;
+    for (int64_t i = 0; i < count; i++) block->lowest[i] = INT32_MAX;
     for (int64_t done = 0; done < span; done += BLOCK) {
         const int64_t steps = LESSER(span - done, BLOCK);
         uint32_t position = (uint32_t)(block->position + done);
         for (int64_t i = 0; i < whole_turns(count + steps); i++) draws[i] = draw(position++, (uint32_t)key, (uint32_t)(key >> 32));
         for (int64_t step = 0; step < steps; step++)
-            for (int64_t i = 0; i < count; i++) block->fates[i] = LESSER(block->fates[i], draws[step + i]);
+            for (int64_t i = 0; i < count; i++) block->lowest[i] = LESSER(block->lowest[i], draws[step + i]);
     }
 }
 
-/* Writes where `flags` are 1, and returns how many are. `found` has room for four more. Hardly any branch here
- * depends on the flags, which are random. */
-TARGET INLINE int find_ones(const uint8_t *flags, int64_t count, int *found) {
+/* Writes which tokens are replaced, and returns how many are. `found` has room for four more. Hardly any branch here
+ * depends on the fates, which are random. */
+TARGET INLINE int find_replaced(const Block *block, int *found) {
     int total = 0;
-    for (int first = 0; first < count; first += TURN) {
+    for (int first = 0; first < block->count; first += TURN) {
         uint64_t bits = 0;
-        for (int part = 0; part < TURN; part += LANES) bits |= ones_of(load_bytes(flags + first + part)) << part;
+        for (int part = 0; part < TURN; part += LANES)
+            bits |= ones_of((Bytes)((load_lanes(block->fates + first + part) == REPLACED) & 1)) << part;
         int *next = found + total;
         total += __builtin_popcountll(bits);
         do for (int i = 0; i < 4; i++, bits &= bits - 1) *next++ = first + __builtin_ctzll(bits | 1ull << 63);
@@ -84,27 +89,52 @@ TARGET INLINE int find_ones(const uint8_t *flags, int64_t count, int *found) {
 
 enum { CAUSAL, MASKED_TOKENS, MASKED_SPANS };
 
-/* The TURN cells from `first` in the block. */
-TARGET INLINE void label_turn(const Objective *objective, Block *restrict block, int64_t first, uint64_t key,
-                              int64_t *restrict out, int64_t *restrict mask, int way) {
-    uint32_t position = (uint32_t)(block->position + first);
-    const int32_t *ids = block->ids + first, *fates = block->fates + first;
+/* Each of these takes the TURN cells from `first` in the block. */
+TARGET INLINE void decide_turn(const Objective *objective, Block *restrict block, int64_t first, uint64_t key, int way) {
     const uint8_t *wanted = block->wanted + first;
-    int64_t *labels = block->labels + first;
-    uint8_t *is_replaced = block->is_replaced + first;
-    for (int64_t i = 0; i < TURN; i++, position++) {
-        mask[i] = 1;
-        if (way == CAUSAL) {
-            out[i] = ids[i];
-            labels[i] = choose(-wanted[i + objective->shift], ids[i + objective->shift], IGNORED);
-            continue;
-        }
-        const int32_t drawn = way == MASKED_SPANS ? fates[i] : draw(position, (uint32_t)key, (uint32_t)(key >> 32));
-        const int32_t id = ids[i], fate = choose(-wanted[i], drawn, objective->chosen);
-        out[i] = choose(is_below(fate, objective->masked), objective->mask_id, id);
-        labels[i] = choose(is_below(fate, objective->chosen), id, IGNORED);
-        is_replaced[i] = is_below(fate, objective->replaced) & ~is_below(fate, objective->masked) & 1;
+    uint8_t *fates = block->fates + first;
+    uint32_t position = (uint32_t)(block->position + first);
+    if (way == CAUSAL) {
+        memcpy(fates, wanted + objective->shift, TURN);
+        return;
     }
+    /* Four cells make one little-endian word, so that no vector has to be narrowed. */
+    uint32_t words[TURN / 4];
+    for (uint32_t word = 0; word < TURN / 4; word++) {
+        uint32_t four = 0;
+        for (uint32_t byte = 0; byte < 4; byte++) {
+            const uint32_t i = 4 * word + byte;
+            const int32_t drawn = way == MASKED_SPANS ? block->lowest[first + i] : draw(position + i, (uint32_t)key, (uint32_t)(key >> 32));
+            four -= (uint32_t)(-(drawn < objective->chosen) - (drawn < objective->replaced) - (drawn < objective->masked)) << 8 * byte;
+        }
+        words[word] = four;
+    }
+    for (int i = 0; i < TURN; i++) fates[i] = ((const uint8_t *)words)[i] & -wanted[i];
+}
+
+TARGET INLINE void write_narrow(const Objective *objective, const Block *block, int64_t first, int64_t *out, int64_t *labels,
+                                bool streams) {
+    for (int64_t i = 0, at = first; i < TURN; i += LANES, at += LANES) {
+        const Lanes ids = load_lanes(block->narrow + at), later = load_lanes(block->narrow + at + objective->shift);
+        const Lanes fates = load_lanes(block->fates + at);
+        const Bytes hidden = (Bytes)(later ^ ((later ^ (uint8_t)IGNORED) & (Lanes)(fates == UNCHOSEN)));
+        const Bytes shown = (Bytes)(ids ^ ((ids ^ (uint8_t)objective->mask_id) & (Lanes)(fates == MASKED)));
+        store_widened(out + i, shown, sizeof(int64_t), false);
+        if (streams) store_signed(labels + i, hidden, true); else store_signed(labels + i, hidden, false);
+    }
+}
+
+TARGET INLINE void write_wide(const Objective *objective, const Block *block, int64_t first, int64_t *restrict out,
+                              int64_t *restrict labels, bool streams) {
+    const int32_t *ids = block->wide + first;
+    const uint8_t *fates = block->fates + first;
+    _Alignas(64) int64_t hidden[TURN];
+    for (int i = 0; i < TURN; i++) {
+        out[i] = choose(is_below(fates[i], MASKED), ids[i], objective->mask_id);
+        hidden[i] = choose(is_below(fates[i], KEPT), IGNORED, ids[i + objective->shift]);
+    }
+    if (LANES == 1 || !streams) memcpy(labels, hidden, sizeof hidden);
+    else for (size_t i = 0; i < sizeof hidden; i += LANES) store_widened((char *)labels + i, load_bytes((uint8_t *)hidden + i), 1, true);
 }
 
 /* Ids and mask of `count` cells, in the output's own type. */
@@ -114,28 +144,38 @@ TARGET static __attribute__((noinline)) void copy_narrowed(const Placement *job,
     if (job->mask) fill_any(job, job->mask, at, count, 1);
 }
 
-/* Writes ids, labels and mask. The last turn runs on into later cells, if they lie before `last`. */
+TARGET INLINE void prefetch_turn(const int64_t *cells) {
+    for (int i = 0; cells && i < TURN; i += 8) __builtin_prefetch((void *)((uintptr_t)(cells + i) + AHEAD * sizeof *cells), 1);
+}
+
+TARGET INLINE void count_up(int64_t *out, int64_t from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) out[i] = from + i;
+}
+
+/* Writes ids, labels, mask and positions. The last turn runs on into later cells, if they lie before `last`. */
 TARGET INLINE void write_turns(const Placement *job, Block *block, uint64_t key, int64_t last, int way) {
     /* Copies, which the stores cannot alias, stay in registers. */
     const Objective *shared = job->objective;
     const Objective objective = {.masked = shared->masked, .replaced = shared->replaced, .chosen = shared->chosen,
-                                 .mask_id = shared->mask_id, .shift = shared->shift, .labels = shared->labels};
+                                 .mask_id = shared->mask_id, .shift = shared->shift, .labels = shared->labels,
+                                 .positions = shared->positions};
     /* Streamed and ordinary stores to one cache line stall each other, which a short row would do too often. */
     const bool streams = job->streams && block->at % TURN == 0 && (block->position || block->count % TURN == 0);
-    _Alignas(64) int64_t spare_ids[TURN], spare_mask[TURN];
+    _Alignas(64) int64_t spare_ids[TURN], spare_labels[TURN];
     for (int64_t first = 0, at = block->at; first < block->count; first += TURN, at += TURN) {
         const int64_t count = LESSER(block->count - first, TURN);
-        const bool is_in_place = job->item_size == sizeof(int64_t) && at + TURN <= last;
-        label_turn(&objective, block, first, key, is_in_place ? (int64_t *)job->out + at : spare_ids,
-                   is_in_place && job->mask ? (int64_t *)job->mask + at : spare_mask, way);
-        const uint8_t *labels = (const uint8_t *)(block->labels + first);
-        uint8_t *out = (uint8_t *)(objective.labels + at);
-        if (LANES > 1 && streams && count == TURN)
-            for (size_t i = 0; i < TURN * sizeof(int64_t); i += LANES) store_widened(out + i, load_bytes(labels + i), 1, true);
-        else if (LANES > 1 && at + TURN <= last)
-            for (size_t i = 0; i < TURN * sizeof(int64_t); i += LANES) store_widened(out + i, load_bytes(labels + i), 1, false);
-        else
-            memcpy(out, labels, (size_t)count * sizeof(int64_t));
+        const bool has_room = at + TURN <= last, is_in_place = has_room && job->item_size == sizeof(int64_t);
+        int64_t *ids = is_in_place ? (int64_t *)job->out + at : spare_ids;
+        int64_t *labels = has_room ? objective.labels + at : spare_labels;
+        int64_t *mask = is_in_place && job->mask ? (int64_t *)job->mask + at : NULL;
+        int64_t *positions = objective.positions ? objective.positions + at : NULL;
+        prefetch_turn(ids), prefetch_turn(mask), prefetch_turn(positions);
+        decide_turn(&objective, block, first, key, way);
+        if (block->is_narrow) write_narrow(&objective, block, first, ids, labels, streams && count == TURN);
+        else write_wide(&objective, block, first, ids, labels, streams && count == TURN);
+        for (int i = 0; mask && i < TURN; i++) mask[i] = 1;
+        if (positions) count_up(positions, block->position + first, has_room ? TURN : count);
+        if (!has_room) memcpy(objective.labels + at, spare_labels, (size_t)count * sizeof(int64_t));
         if (!is_in_place) copy_narrowed(job, spare_ids, at, count);
     }
 }
@@ -155,7 +195,7 @@ TARGET static void write_block(const Placement *job, Block *block, int64_t row, 
     }
     /* So few tokens are replaced that finding them costs less than drawing a replacement for each. */
     int found[BLOCK + 4];
-    for (int i = 0, total = find_ones(block->is_replaced, block->count, found); i < total; i++) {
+    for (int i = 0, total = find_replaced(block, found); i < total; i++) {
         const uint64_t bits = (uint64_t)draw((uint32_t)(block->position + found[i]), (uint32_t)(key >> 32), (uint32_t)key);
         const int32_t other = objective->replacements[bits * objective->replacement_count >> DRAW_BITS];
         store_item(job->out, block->at + found[i], other, job->item_size);
@@ -188,24 +228,45 @@ TARGET static void weigh_block(const Placement *job, const Block *block, const i
     float *restrict weights = objective->weights + block->at, shares[BLOCK], lower_case = objective->lower_case;
     memset(shares, 0, (size_t)count * sizeof(float));
     if (objective->shares) {
-        for (int64_t i = 0; i < count; i++)
-            shares[i] = objective->shares[LESSER((uint32_t)block->ids[i + objective->shift], objective->share_count - 1)];
+        for (int64_t i = 0, next = objective->shift; i < count; i++, next++) {
+            const uint32_t id = block->is_narrow ? block->narrow[next] : (uint32_t)block->wide[next];
+            shares[i] = objective->shares[LESSER(id, objective->share_count - 1)];
+        }
     } else {
         shares_in_text(job, plan, from, count, shares);
         shares_in_text(job, plan + SECOND_TEXT, from - plan[FIRST_KEEP] - job->between, count, shares);
     }
     for (int64_t i = 0; i < count; i++)
-        weights[i] = ((1 - shares[i]) + shares[i] * lower_case) * (float)(1 + is_below((int32_t)block->labels[i], 0));
+        weights[i] = ((1 - shares[i]) + shares[i] * lower_case) * (float)(1 + is_below(block->fates[i], KEPT));
 }
 
-/* Fills the block's `ids` and `wanted`. */
-TARGET static void read_block(const Placement *job, Block *block, const int64_t *plan, int64_t length) {
+/* The bits of the ids that a row of direct texts can hold, and of the mask's. */
+TARGET static uint32_t bits_of_direct_ids(const Placement *job) {
+    uint32_t bits = (uint32_t)job->objective->mask_id;
+    for (int byte = 0; byte < 128; byte++) bits |= (uint32_t)job->direct_map->wide[byte];
+    for (int64_t i = 0; i < job->before + job->between + job->after; i++) bits |= (uint32_t)job->values[i];
+    return bits;
+}
+
+/* Fills the block's ids and `wanted`. With `is_narrow`, the row's ids are known to be below 128. */
+TARGET static void read_block(const Placement *job, Block *block, const int64_t *plan, int64_t length, bool is_narrow) {
     const Objective *objective = job->objective;
     const Map map = load_map(job->direct_map);
     const int64_t count = LESSER(block->count + objective->shift, length - block->position);
     Placement into_block = *job;
-    into_block.out = block->ids, into_block.streams = false;
-    place_row(&into_block, &map, &(Cursor){-block->position, 0, count, true}, plan, IDS, sizeof(int32_t));
+    Cursor cursor = {-block->position, 0, count, true};
+    into_block.streams = false;
+    if (is_narrow) {
+        into_block.out = block->narrow;
+        place_row(&into_block, &map, &cursor, plan, IDS, 1);
+    } else {
+        into_block.out = block->wide;
+        place_row(&into_block, &map, &cursor, plan, IDS, sizeof(int32_t));
+        uint32_t bits = (uint32_t)objective->mask_id;
+        for (int64_t i = 0; i < whole_turns(count); i++) bits |= (uint32_t)block->wide[i], block->narrow[i] = (uint8_t)block->wide[i];
+        is_narrow = bits < 128;
+    }
+    block->is_narrow = is_narrow;
     find_wanted(objective, block, count);
     /* No token follows the last of a row, and none leads up to the first of a packed one. */
     memset(block->wanted + count, 0, TURN);
@@ -227,24 +288,29 @@ TARGET static void place_unlabelled(const Placement *job, Cursor *cursor, int64_
 
 /* The padding after packed rows, from the cursor to the end. Its positions count as those of one more row. */
 TARGET static void place_last_padding(const Placement *job, Cursor cursor) {
-    const int64_t start = cursor.at;
+    const int64_t start = cursor.at, first = GREATER(start, cursor.first);
+    int64_t *positions = job->kind == POSITIONS ? job->out : job->objective ? job->objective->positions : NULL;
+    if (positions) count_up(positions + first, first - start, cursor.last - first);
     if (job->kind != POSITIONS) place_unlabelled(job, &cursor, cursor.last - start);
-    else for (int64_t at = GREATER(start, cursor.first); at < cursor.last; at++) ((int64_t *)job->out)[at] = at - start;
 }
 
 TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, int64_t end_row) {
     Block block;
-    memset(block.ids, 0, sizeof block.ids);
+    memset(block.wide, 0, sizeof block.wide);
+    memset(block.narrow, 0, sizeof block.narrow);
+    const bool has_narrow_map = bits_of_direct_ids(job) < 128;
     for (cursor.at = start_of(job, row); row < end_row; row++) {
         int64_t implied[PLAN_COLUMNS] = {0};
         const int64_t *plan = plan_of(job, row, implied), padding = padding_of(job, plan);
         const int64_t length = job->before + job->between + job->after + plan[FIRST_KEEP] + plan[SECOND_KEEP];
+        const bool is_narrow = has_narrow_map && !job->texts[plan[FIRST_TEXT]].tokens.values &&
+                               !(plan[SECOND_KEEP] && job->texts[plan[SECOND_TEXT]].tokens.values);
         if (padding && job->pad_left) place_unlabelled(job, &cursor, padding);
         const Cells cells = advance(&cursor, length);
         for (int64_t done = 0; done < cells.count; done += block.count) {
             block.at = cells.at + done, block.position = cells.skip + done;
             block.count = cells.count <= BLOCK ? cells.count : LESSER(cells.count - done, block.at % TURN ? -block.at & (TURN - 1) : BLOCK);
-            read_block(job, &block, plan, length);
+            read_block(job, &block, plan, length, is_narrow);
             write_block(job, &block, row, cursor.last);
             if (job->objective->weights) weigh_block(job, &block, plan);
         }

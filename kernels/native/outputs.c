@@ -49,13 +49,16 @@ static bool add_output(PyObject *outputs, int which, const Placement *job, size_
 static PyObject *write_outputs(const Tokens *tokens, Placement *job, Objective *objective, const size_t *cell_sizes) {
     void *memory[OUTPUTS] = {NULL};
     PyObject *outputs = PyTuple_New(OUTPUTS);
-    for (int which = 0; outputs && which < OUTPUTS; which++)
+    /* A batch frees its outputs in order, and the pool gives the newest first. So backward, each gets its own buffer
+     * again, and ids that are in the cache do not trade places with labels that were streamed around it. */
+    for (int which = OUTPUTS - 1; outputs && which >= 0; which--)
         if (!add_output(outputs, which, job, cell_sizes[which], &memory[which])) Py_CLEAR(outputs);
     if (!outputs) return NULL;
     Placement counting = *job;
     counting.kind = POSITIONS, counting.item_size = sizeof(int64_t), counting.out = memory[PLACES];
     job->out = memory[OUT], job->mask = memory[MASK], job->objective = objective;
     if (objective) objective->labels = memory[LABELS], objective->weights = memory[WEIGHTS];
+    if (objective && job->packed) objective->positions = counting.out, counting.out = NULL;
     PyThreadState *state = release_gil_for(job->packed ? job->width : job->rows * job->width);
     place(tokens->job.isa, job, tokens->job.threads);
     if (counting.out) place(tokens->job.isa, &counting, tokens->job.threads);

@@ -34,6 +34,7 @@ typedef struct {
     float lower_case;
     int64_t *labels;
     float *weights; /* or NULL */
+    int64_t *positions; /* of packed rows, or NULL */
 } Objective;
 
 /* One output to write; ../contract.py explains the fields. */

@@ -76,15 +76,15 @@ static void check_scanning(size_t size, size_t stranger, bool at_end) {
     REQUIRE(right == stranger);
 }
 
-static void check_spaces(size_t count, bool at_end) {
-    if (!count) return;
-    uint8_t *bytes = (uint8_t *)new_text(2 * count - 1, 2 * count - 1, at_end);
-    uint8_t *out = against_guard(output_room, count, at_end);
-    for (size_t at = 1; at < 2 * count - 1; at += 2) bytes[at] = ' ';
-    REQUIRE(ISA.remove_spaces(&set, bytes, count, out));
-    for (size_t at = 0; at < count; at++) REQUIRE(out[at] == bytes[2 * at]);
-    bytes[count - 1] = 0xFF;
-    REQUIRE(!ISA.remove_spaces(&set, bytes, count, out));
+static void check_spaces(size_t size, bool at_end) {
+    if (!size) return;
+    uint8_t *bytes = (uint8_t *)new_text(2 * size - 1, 2 * size - 1, at_end);
+    uint8_t *out = against_guard(output_room, size, at_end);
+    for (size_t at = 1; at < 2 * size - 1; at += 2) bytes[at] = ' ';
+    REQUIRE(ISA.remove_spaces(&set, bytes, size, out));
+    for (size_t at = 0; at < size; at++) REQUIRE(out[at] == bytes[2 * at]);
+    bytes[size - 1] = 0xFF;
+    REQUIRE(!ISA.remove_spaces(&set, bytes, size, out));
 }
 
 static void check_reversing(size_t size, bool at_end) {

@@ -15,13 +15,15 @@
 #ifndef _mm512_stream_si512
 #define _mm512_stream_si512(out, vector) ((uintptr_t)(out) % 64 ? abort() : _mm512_storeu_si512(out, vector))
 #endif
-#define WIDENING(bits, From) \
-    static inline __m512i widen##bits(From vector) { \
-        union { __m512i all; uint##bits##_t items[512 / bits]; } wide; \
-        for (int i = 0; i < 512 / bits; i++) wide.items[i] = ((const uint8_t *)&vector)[i]; \
+#define WIDENING(name, Byte, bits, From) \
+    static inline __m512i name(From vector) { \
+        union { __m512i all; int##bits##_t items[512 / bits]; } wide; \
+        for (int i = 0; i < 512 / bits; i++) wide.items[i] = ((const Byte *)&vector)[i]; \
         return wide.all; \
     }
-WIDENING(16, __m256i) WIDENING(32, __m128i) WIDENING(64, __m128i)
+WIDENING(widen16, uint8_t, 16, __m256i) WIDENING(widen32, uint8_t, 32, __m128i) WIDENING(widen64, uint8_t, 64, __m128i)
+WIDENING(widen_signed, int8_t, 64, __m128i)
 #define _mm512_cvtepu8_epi16 widen16
 #define _mm512_cvtepu8_epi32 widen32
 #define _mm512_cvtepu8_epi64 widen64
+#define _mm512_cvtepi8_epi64 widen_signed
