@@ -4,8 +4,9 @@
     python tests/compile_kernels.py sm_90 --all     # every variant, for one target
 
 It calls gputok as a user would, above a Triton driver that launches nothing. It fails if a kernel does not
-compile, is never reached, spills registers or compiles again for another shape, or if the main path's stores
-are narrow. For gfx942, Triton before 3.5 needs LLVM's ld.lld, named in TRITON_HIP_LLD_PATH.
+compile, is never reached, spills registers, has more threads than items or compiles again for another shape,
+or if the main path's stores are narrow.
+For gfx942, Triton before 3.5 needs LLVM's ld.lld, named in TRITON_HIP_LLD_PATH.
 """
 
 import argparse
@@ -103,6 +104,9 @@ def problems_on(target, every_variant):
     for variant, binaries in variants.items():
         if len(binaries) > 1:
             yield f"{variant} is compiled {len(binaries)} times"
+        warps, items = binaries[0].metadata.num_warps, kernels()[binaries[0].name].tile.size
+        if warps > 1 and 1 < items < warps * TARGETS[target].warp_size:
+            yield f"{variant} gives each item to several warps, which race if it works in place"
         if not is_nvidia:
             print(f"{target}: {variant}")
             continue

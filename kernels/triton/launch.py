@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,7 +25,7 @@ _LARGEST_SMALL_STORAGE = 2**31 - 1
 
 @dataclass(frozen=True)
 class Tile:
-    """How many items one program takes, and with how many warps."""
+    """How many items one program takes, and with how many warps of 32 threads."""
 
     size: int
     warps: int
@@ -72,7 +73,7 @@ class Kernel:
         self._names = list(kinds)
         self._in_order = itemgetter(*kinds)
         self._binaries: dict[tuple[Any, ...], _Binary] = {}
-        self._targets: dict[tuple[Any, int], str] = {}
+        self._targets: dict[tuple[Any, int], GPUTarget] = {}
 
     def __call__(self, items: int, /, **arguments: Any) -> None:
         """Runs one program for each tile of `items`, on the current stream."""
@@ -91,7 +92,7 @@ class Kernel:
             tensors += arguments[name]
         active, device = driver.active, arguments[self._tensors[0]].get_device()
         target = self._targets.get((active, device)) or self._targets.setdefault(
-            (active, device), active.get_current_target().backend
+            (active, device), active.get_current_target()
         )
         # Everything that Triton specialises a binary on.
         key = (
@@ -100,7 +101,7 @@ class Kernel:
             self.tile.warps,
             *[arguments[name] for name in self._constants],
             *[None if tensor is None else tensor.dtype for tensor in tensors],
-            *(map(_is_small, tensors) if target == "hip" else ()),
+            *(map(_is_small, tensors) if target.backend == "hip" else ()),
         )
         if binary := self._binaries.get(key):
             # The launcher as torch's compiler calls it. The Nones are a profiler's metadata and hooks.
@@ -110,10 +111,13 @@ class Kernel:
             compiled = self.jitted[(programs,)](*values, **self._options(target))
             self._binaries[key] = _Binary(compiled.run, compiled.function, compiled.packed_metadata, compiled)
 
-    def _options(self, target: str) -> dict[str, Any]:
+    def _options(self, target: GPUTarget) -> dict[str, Any]:
+        # AMD's warps can have 64 threads. With more threads than items, Triton gives each item to several
+        # warps, and in a kernel that works in place one would read what another has already replaced.
+        warps = max(self.tile.warps * 32 // target.warp_size, 1)
         # Fused multiply-adds would round loss weights differently from the CPU.
-        options = {"num_warps": self.tile.warps, "enable_fp_fusion": False}
-        if self.tile.registers and target == "cuda":
+        options = {"num_warps": warps, "enable_fp_fusion": False}
+        if self.tile.registers and target.backend == "cuda":
             options["maxnreg"] = self.tile.registers
         return options
 
