@@ -10,6 +10,9 @@ from gputok.kernels.contract import Spans
 from gputok.kernels.device import constant, download, upload, upload_together
 from gputok.kernels.tables import Int64s
 
+# Copying spans out of their data takes an int64 index for each byte.
+_INDEX_BYTES = 8
+
 
 def bounds_on_host(spans: Spans) -> tuple[Int64s, Int64s]:
     """Starts and lengths, clamped as the kernels clamp them. Waits if they are on a GPU."""
@@ -20,6 +23,7 @@ def bounds_on_host(spans: Spans) -> tuple[Int64s, Int64s]:
 
 
 def on_host(spans: Spans) -> Spans:
+    spans = spans if spans.starts is None else compacted(measured(spans))
     starts = None if spans.starts is None else spans.starts.cpu()
     return spans._replace(data=spans.data.cpu(), starts=starts, lengths=spans.lengths.cpu())
 
@@ -33,6 +37,19 @@ def beside_data(spans: Spans) -> Spans:
     starts, lengths = upload_together(arrays, device)
     assert lengths is not None
     return spans._replace(starts=starts, lengths=lengths)
+
+
+def compacted(spans: Spans) -> Spans:
+    """Spans that are a small part of their data, as of a genome, copied to [B, longest] on its device."""
+    data, size = spans.data, len(spans.data)
+    if spans.starts is None or len(spans.starts) * spans.longest * _INDEX_BYTES >= size:
+        return spans
+    _, starts, lengths, *_ = beside_data(spans)
+    assert starts is not None
+    starts = starts.clamp(0, size)
+    sources = (starts[:, None] + torch.arange(spans.longest, device=data.device)).clamp_(max=size - 1)
+    places = torch.arange(len(starts), device=data.device) * spans.longest
+    return spans._replace(data=data[sources.view(-1)], starts=places, lengths=lengths.minimum(size - starts))
 
 
 def measured(spans: Spans) -> Spans:

@@ -13,6 +13,7 @@ from torch import Tensor
 from gputok.kernels import contract as c
 from gputok.kernels.contract import IGNORED, Channel, Layout, Masking, Objective, Outputs, Placed, Spans
 from gputok.kernels.device import Mirrored, upload
+from gputok.kernels.spans import compacted
 
 _LOW_32 = 2**32 - 1
 
@@ -103,6 +104,7 @@ def _shares_in_texts(
     place: Callable[[Layout, Outputs], Placed], layout: Layout, rows: Tensor, texts: Spans | None
 ) -> Tensor:
     assert texts is not None
+    texts = compacted(texts)
     data, numbers = texts.data, rows
     template = (0,) * (layout.before + layout.between + layout.after)
     if layout.plan is not None:

@@ -64,6 +64,14 @@ def test_threads_share_a_tokenizer_across_devices(two_gpus):
             assert_lands_on(batch, f"cuda:{index}", {})
 
 
+@BACKENDS
+def test_spans_of_a_large_tensor_are_clamped_to_it(backend):
+    genome = torch.tensor(list(b"ACGT" + b"N" * 4000 + b"GGA"), dtype=torch.uint8, device="cuda")
+    starts, lengths = torch.tensor([[-5, 4004, 9000, 2], [3, 8, 2, -1]], device="cuda")
+    tok = Tokenizer.from_pretrained("dna", backend=backend)
+    assert_same(tok.encode_bytes(genome, lengths, starts), tok(["ACG", "GGA", "", ""]), backend)
+
+
 @pytest.mark.parametrize("asked", [None, "cuda", "cuda:0"])
 def test_a_small_batch_takes_one_launch_however_its_device_is_named(driver, asked):
     data, lengths = (tensor.cuda() for tensor in to_bytes(TEXTS))

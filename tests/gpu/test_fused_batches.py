@@ -3,17 +3,22 @@
 from itertools import islice
 
 import pytest
+import torch
 from support import specimens
 from support.cases import fixed
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from gpu.loader_checks import assert_same_batches, forbidding_waits, generated_genome, shards_of
 from gpu.pretend.streams import pieces_of_work
 from gputok import Tokenizer
 from gputok.data import CausalLM, Loader, MaskedLM, Windows
+from gputok.tokenizer import compiled_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*will not warn again")
 DNA = Tokenizer.from_pretrained("dna")
 LENGTH = 601
+GENOME_SIZE = LENGTH * 41
 BOTH_STRANDS = {"max_shift": 9, "reverse_complement": 0.5}
 SHAPES = {
     "longest": {},
@@ -29,7 +34,7 @@ OBJECTIVES = {
 
 @pytest.fixture(scope="module")
 def path():
-    with generated_genome(LENGTH * 41) as path:
+    with generated_genome(GENOME_SIZE) as path:
         yield path
 
 
@@ -72,6 +77,34 @@ def test_resident_kmers_are_turned_and_then_written_as_clean_rows(driver, path):
     windows, options = Windows(path, LENGTH, reverse_complement=1.0), fixed(LENGTH)
     kernels, _ = device_calls(driver, windows, tok, resident=True, objective=MaskedLM(), **options)
     assert kernels == ["place", "write_clean_rows", "repair_rows"]
+
+
+class LargestResult(TorchDispatchMode):
+    """The most items in any tensor that an operation has made."""
+
+    items = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        sizes = [leaf.numel() for leaf in tree_leaves(result) if torch.is_tensor(leaf)]
+        self.items = max([self.items, *([] if operation.is_view else sizes)])
+        return result
+
+
+@pytest.mark.parametrize("reverse_complement", [0.0, 0.5])
+@pytest.mark.parametrize("backend", ["triton", "native"])
+def test_a_resident_batch_takes_no_memory_for_the_rest_of_the_genome(path, backend, reverse_complement):
+    """Weights for k-mers count lower-case bytes, and the native back end copies its bytes to the host."""
+    tok = specimens.load(specimens.nucleotide_transformer_like(), case="upper", pad_token="[PAD]")
+    on_gpu = Tokenizer(compiled_of(tok).source, backend)
+    windows = Windows(path, 60, reverse_complement=reverse_complement)
+    options = {"batch_size": 4, "shuffle": True, "objective": CausalLM(softmask_weight=0.25)}
+    batches = iter(Loader(windows, on_gpu, resident=True, device="cuda", **options))
+    found = [next(batches)]
+    with LargestResult() as largest:
+        found += islice(batches, 3)
+    assert 0 < largest.items < GENOME_SIZE / 2
+    assert_same_batches(found, list(islice(Loader(windows, tok, **options), 4)), backend)
 
 
 @pytest.mark.parametrize("letters", ["[MASK]", "-*", "U"])
