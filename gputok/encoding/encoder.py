@@ -18,7 +18,7 @@ from gputok.encoding.backends import Backends
 from gputok.encoding.batch import Batch
 from gputok.encoding.guard import Guard
 from gputok.encoding.inputs import immutable_texts
-from gputok.encoding.offsets import OffsetFinder
+from gputok.encoding.offsets import OffsetFinder, untrimmable_id
 from gputok.encoding.options import Request, indexed_device, resolve
 from gputok.encoding.outputs import NoTokens, as_numpy, assemble, short_batch
 from gputok.encoding.planning import longest_row, plan_layout, require_room_on_host, row_lengths
@@ -121,6 +121,8 @@ class Encoder:
 
     def may_wait(self, origin: torch.device, has_starts: bool, request: Request) -> bool:
         """Whether a call of fixed width on bytes may wait for a GPU or copy to one, as no CUDA graph can."""
+        if request.offsets and untrimmable_id(self._definition) is not None:
+            return True
         backend, target = self._choose(origin, request)
         return origin != target or backend.may_wait(has_starts, self._guard.byte_flags, request.offsets)
 

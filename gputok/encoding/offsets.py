@@ -16,7 +16,7 @@ from gputok.definition.types import Definition
 from gputok.encoding.planning import row_lengths
 from gputok.kernels import contract as c
 from gputok.kernels.contract import Channel, Layout, Outputs, Tokens, place_plain
-from gputok.kernels.device import upload, upload_for_good
+from gputok.kernels.device import download, upload, upload_for_good
 
 
 def _leading_spaces(token: str) -> int:
@@ -25,12 +25,17 @@ def _leading_spaces(token: str) -> int:
     )
 
 
+def untrimmable_id(definition: Definition) -> int | None:
+    """The reference trims Unigram's unknown token by the text that it stands for, which is gone by now."""
+    is_trimmed = definition.post_processor.trim_offsets and definition.model.kind == "Unigram"
+    return definition.model.unk_id if is_trimmed else None
+
+
 class OffsetFinder:
     def __init__(self, definition: Definition) -> None:
         self._keeps_prefix_space = definition.post_processor.keeps_prefix_space
         self._spaces = np.zeros((0, 2), np.int64)
-        # The reference trims Unigram's unknown token by the text that it stands for, which is gone by now.
-        self._untrimmable_id = definition.model.unk_id if definition.model.kind == "Unigram" else None
+        self._untrimmable_id = untrimmable_id(definition)
         self._spaces_on: dict[torch.device, Tensor] = {}
         if definition.post_processor.trim_offsets:
             template_ids = (id for id, _ in definition.post_processor.single.fixed)
@@ -44,7 +49,7 @@ class OffsetFinder:
         wide = {
             number: text for number, text in enumerate(texts) if isinstance(text, str) and not text.isascii()
         }
-        if len(self._spaces) and self._untrimmable_id is not None and (ids == self._untrimmable_id).any():
+        if self._untrimmable_id is not None and download((ids == self._untrimmable_id).any()):
             raise ValueError(
                 "gputok cannot trim the offsets of Unigram's unknown token, as this tokenizer's trim_offsets "
                 "asks: leave out return_offsets_mapping"

@@ -81,12 +81,26 @@ def test_reduce_overhead_captures_only_calls_that_never_wait(kind):
     checks.check_compiled(tok, Tokenizer(compiled_of(tok).source, "native"))
 
 
-def test_caduceus_is_captured_and_keeps_its_ids_on_ascii():
+def test_offsets_that_need_a_look_at_the_ids_run_outside_the_graph():
+    trimming = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    tok = specimens.load(specimens.prot_t5_like() | {"post_processor": trimming}, pad_token="[PAD]")
+    options = fixed(4) | {"return_offsets_mapping": True}
+    with pytest.raises(RuntimeError, match="has to wait for the GPU"):
+        captured(tok, *on_gpu(["M K"]), **options)
+    torch.compiler.reset()
+    encode = torch.compile(lambda *spans: tok.encode_bytes(*spans, **options), mode="reduce-overhead")
+    for _ in range(3):
+        assert_same(encode(*on_gpu(["M K"])), tok(["M K"], **options), "torch.compile")
+
+
+# Rows that take one launch, two, and the general kernels.
+@pytest.mark.parametrize("repeats", [1, 9, 257])
+def test_caduceus_is_captured_and_keeps_its_ids_on_ascii(repeats):
     tok = Tokenizer.from_pretrained("caduceus")
-    data, lengths = on_gpu(["A" * 128])
-    graph, batch = captured(tok, data, lengths, **fixed(130))
-    data.copy_(torch.arange(128, dtype=torch.uint8)[None])
+    data, lengths = on_gpu(["A" * 128 * repeats])
+    graph, batch = captured(tok, data, lengths, **fixed(128 * repeats + 2))
+    data.copy_(torch.arange(128, dtype=torch.uint8).repeat(1, repeats))
     graph.replay()
     vocab = tok.get_vocab()
-    expected = [vocab.get(chr(byte).upper(), tok.unk_token_id) for byte in range(128)]
+    expected = [vocab.get(chr(byte).upper(), tok.unk_token_id) for byte in range(128)] * repeats
     assert batch.input_ids[batch.attention_mask == 1].tolist() == [*expected, tok.sep_token_id]
