@@ -69,7 +69,7 @@ def _with_spare(ids: Tensor) -> Tensor:
 
 
 class TorchTokens(TensorTokens):
-    """Every text is stored, or, if there are no `offsets`, spans one byte with each token."""
+    """The ids of every text are stored. Without `offsets`, each token spans one byte."""
 
     def _place(self, layout: Layout, outputs: Outputs) -> Placed:
         channel, device = outputs.channel, self.device_header().device

@@ -14,9 +14,9 @@ from torch import Tensor
 from gputok.kernels import tables
 from gputok.kernels.device import upload_for_good
 from gputok.kernels.triton.blocks import block_size_for, find_entries
-from gputok.kernels.triton.common import any_of, tile_positions
+from gputok.kernels.triton.common import SYMBOL, any_of, tile_positions
 from gputok.kernels.triton.launch import device_function, kernel
-from gputok.kernels.triton.stream import SYMBOL, WORD_START, Stream, separator
+from gputok.kernels.triton.stream import WORD_START, Stream, separator
 
 LATER_BYTE = tl.constexpr(tables.LATER_BYTE)
 BYTE_CLASSES = tl.constexpr(tables.BYTE_CLASSES)

@@ -5,9 +5,9 @@ import triton.language as tl
 from torch import Tensor
 
 from gputok.kernels import tables
-from gputok.kernels.triton.common import provided, tile_positions
+from gputok.kernels.triton.common import SYMBOL, provided, tile_positions
 from gputok.kernels.triton.launch import kernel
-from gputok.kernels.triton.stream import SYMBOL, WORD_START, Stream, empty_stream, separator
+from gputok.kernels.triton.stream import WORD_START, Stream, empty_stream, separator
 
 PREFIX_FIRST = tl.constexpr(tables.PREFIX_FIRST)
 PREFIX_ALWAYS = tl.constexpr(tables.PREFIX_ALWAYS)

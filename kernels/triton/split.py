@@ -6,12 +6,12 @@ from torch import Tensor
 
 from gputok.kernels import tables
 from gputok.kernels.device import upload_for_good
-from gputok.kernels.triton.common import any_of, tile_positions
+from gputok.kernels.triton.common import SYMBOL, any_of, tile_positions
 from gputok.kernels.triton.frames import cut_frames
 from gputok.kernels.triton.launch import device_function, kernel
 from gputok.kernels.triton.patterns import Patterns
 from gputok.kernels.triton.prefix import insert_prefixes
-from gputok.kernels.triton.stream import INERT, SYMBOL, WORD_START, Stream, is_gap_edge, separator
+from gputok.kernels.triton.stream import INERT, WORD_START, Stream, is_gap_edge, separator
 
 BREAK_BEFORE = tl.constexpr(tables.BREAK_BEFORE)
 BREAK_AFTER = tl.constexpr(tables.BREAK_AFTER)

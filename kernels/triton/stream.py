@@ -19,10 +19,9 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from gputok.kernels import tables
+from gputok.kernels.triton.common import SYMBOL
 from gputok.kernels.triton.launch import device_function
 
-SYMBOL = tl.constexpr(tables.SYMBOL)
 # Either flag makes a symbol larger than any key of a trie, so that a walk stops at the end of its word.
 WORD_START = tl.constexpr(1 << 24)
 INERT = tl.constexpr(1 << 25)  # A separator, an edge or a finished id. It and the next symbol start words.

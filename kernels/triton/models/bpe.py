@@ -24,11 +24,11 @@ from torch import Tensor
 
 from gputok.kernels import tables
 from gputok.kernels.device import upload_for_good
-from gputok.kernels.triton.common import any_of, tile_positions
+from gputok.kernels.triton.common import SYMBOL, any_of, tile_positions
 from gputok.kernels.triton.launch import device_function, kernel
 from gputok.kernels.triton.models.greedy import match_longest
 from gputok.kernels.triton.models.trie import upload_trie
-from gputok.kernels.triton.stream import INERT, SYMBOL, WORD_START, Candidates, Stream
+from gputok.kernels.triton.stream import INERT, WORD_START, Candidates, Stream
 
 RANK_BITS = tl.constexpr(tables.RANK_BITS)
 FIRST_PAIR_MULTIPLIER = tl.constexpr(tables.PAIR_MULTIPLIERS[0])

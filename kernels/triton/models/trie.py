@@ -8,9 +8,9 @@ from torch import Tensor
 
 from gputok.kernels.device import upload_for_good
 from gputok.kernels.tables import Trie
-from gputok.kernels.triton.common import any_of, tile_positions, trie_step
+from gputok.kernels.triton.common import SYMBOL, any_of, tile_positions, trie_step
 from gputok.kernels.triton.launch import device_function, kernel
-from gputok.kernels.triton.stream import INERT, SYMBOL, WORD_START, Candidates, Stream
+from gputok.kernels.triton.stream import INERT, WORD_START, Candidates, Stream
 
 
 class DeviceTrie(NamedTuple):
