@@ -69,6 +69,7 @@ def test_tables_without_a_strand(read, content):
     [
         ("chr1\t100\t110\t+\ta\nchr2\t7\t17\t-\tb\n", "line 2: column 3 .*looks like a strand.*heading"),
         ("chr1\t100\t110\ta\t0\t1\nchr2\t7\t17\tb\t0\t-1\n", "line 1: the strand must be.*heading"),
+        ("chr1 0 9 + a\nchr1 0 9 - a\nchr1 0 9 ? a\n", "line 2: column 3 .*looks like a strand"),
         ("name\tfrom\tto\tchrom\na\t100\t110\tchr1\n", "cannot tell which columns"),
         ("chrom\tpos\tscore\nchr1\t100\t110\n", "cannot tell which columns"),
         ("\n".join(MACS.splitlines()[4:]), "1-based peaks.xls"),
@@ -80,7 +81,7 @@ def test_tables_without_a_strand(read, content):
         ("@HD\tVN:1.6\nchr1\t101\t110\t+\ta\n", "line 1: .*interval list"),
         ("chr1:101-110\n", "line 1: .*list of regions"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_an_ambiguous_layout_or_another_format_is_named(read, content, message):
     with pytest.raises(ValueError, match=f"peaks.*{message}"):
@@ -96,9 +97,36 @@ def test_tables_from_r(read):
         assert read("seqnames,start,end\nchr1,100,110\n") == [PLUS]
 
 
-def test_signs_under_another_name_are_mentioned(read):
-    with pytest.warns(UserWarning, match="'sense' has \\+ and -.*plus strand"):
-        assert read("chrom,start,end,sense\nchr1,100,110,+\nchr2,7,17,-\n") == UNSTRANDED
+@pytest.mark.parametrize(
+    "content",
+    [
+        "chrom\tstart\tend\tname\tscore\tsense\nchr1\t100\t110\ta\t0\t+\nchr2\t7\t17\tb\t0\t-\n",
+        "#chr start end id n sense p\nchr1 100 110 a 0 . 0.1\nchr2 7 17 b 0 - 0.2\n",
+        "chrom,start,end,sense\nchr1,100,110,+\nchr2,7,17,-\n",
+    ],
+    ids=["sixth", "commented", "last of four"],
+)
+def test_signs_where_bed_has_them_are_the_strand_under_any_name(read, content):
+    with pytest.warns(UserWarning, match="'sense' has \\+ and - where BED has the strand"):
+        assert read(content) == [PLUS, MINUS]
+
+
+@pytest.mark.parametrize(
+    ("name", "plus", "minus"), [("way", "+", "-"), ("way", "Forward", "Reverse"), ("gene_strand", "1", "-1")]
+)
+def test_a_likely_strand_elsewhere_is_mentioned(read, name, plus, minus):
+    with pytest.warns(UserWarning, match=f"'{name}' looks like a strand.*plus strand"):
+        assert read(f"chrom,start,end,{name},n\nchr1,100,110,{plus},0\nchr2,7,17,{minus},0\n") == UNSTRANDED
+
+
+def test_a_minus_sign_from_a_word_processor_is_mentioned(read):
+    with pytest.warns(UserWarning, match="column 3 looks like a strand.*plus strand"):
+        assert read("chr1 100 110 +\nchr2 7 17 \N{MINUS SIGN}\n") == UNSTRANDED
+
+
+def test_a_dash_among_names_is_mentioned(read):
+    with pytest.warns(UserWarning, match="line 2: the last column is read as the minus strand"):
+        assert read("chr1\t100\t110\tgene\nchr2\t7\t17\t-\n") == [PLUS, MINUS]
 
 
 @pytest.mark.parametrize(
