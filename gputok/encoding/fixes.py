@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from string import ascii_letters
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gputok.definition.types import Definition
 from gputok.kernels import tables as t
@@ -14,18 +14,30 @@ from gputok.kernels.tables import Tables
 from gputok.losses import Fix
 
 _AMINO_ACIDS = frozenset("ACDEFGHIKLMNPQRSTVWY")
+ALIGNMENT_MARKS = "-U"
 _SAME_BASE = {"U": "T", "T": "U"}
+
+
+class Surroundings(NamedTuple):
+    """What the text around a lost letter says about its lower case."""
+
+    has_capitals: bool
+    # It has gaps, is RNA, or comes from an alignment's file. Soft-masked DNA is none of these.
+    may_be_aligned: bool
+
+    @classmethod
+    def of(cls, text: bytes) -> Surroundings:
+        return cls(text != text.lower(), any(mark in text for mark in ALIGNMENT_MARKS.encode()))
 
 
 class Fixes:
     def __init__(self, definition: Definition, tables: Tables) -> None:
         self._definition, self._tables = definition, tables
 
-    def for_character(self, character: str, among_capitals: bool) -> Fix | None:
-        """`among_capitals` says whether the text that lost it has capital letters."""
+    def for_character(self, character: str, around: Surroundings) -> Fix | None:
         if not (character.isascii() and character.isalpha()) or character in self._letters:
             return self._splitting(character)
-        return self._mapping(character, among_capitals) or self._splitting(character)
+        return self._mapping(character, around) or self._splitting(character)
 
     @cached_property
     def _letters(self) -> frozenset[str]:
@@ -44,7 +56,7 @@ class Fixes:
                 return Fix("split_every", size)
         return None
 
-    def _mapping(self, character: str, among_capitals: bool) -> Fix | None:
+    def _mapping(self, character: str, around: Surroundings) -> Fix | None:
         same_case = {letter for letter in self._letters if letter.isupper() == character.isupper()}
         other_case = self._letters - same_case
         # gLM2 spells proteins in capitals and DNA in lower case, and neither can stand in for the other.
@@ -52,8 +64,9 @@ class Fixes:
         letters = same_case if is_apart else self._letters
         alphabet = _alphabet(letters)
         if character.swapcase() in letters:
-            # In an aligned protein (A3M), lower case marks insertions, which are to be removed and not read.
-            if alphabet == "protein" and character.islower() and among_capitals:
+            # In an alignment (A3M), lower case marks insertions, which are to be removed and not read.
+            may_be_aligned = around.may_be_aligned or alphabet == "protein" or letters & {*"TU"} == {"U"}
+            if may_be_aligned and character.islower() and around.has_capitals:
                 return None
             if not same_case:
                 return Fix("case", "upper" if character.islower() else "lower")
@@ -71,7 +84,3 @@ def _alphabet(letters: Iterable[str]) -> Literal["protein", "nucleotide"] | None
     if capitals >= _AMINO_ACIDS:
         return "protein"
     return "nucleotide" if capitals >= set("ACG") and capitals & set("TU") else None
-
-
-def has_capitals(text: bytes) -> bool:
-    return text != text.lower()

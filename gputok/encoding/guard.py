@@ -12,7 +12,7 @@ import numpy as np
 from gputok.compiler.compile import Compiled
 from gputok.definition.types import Definition, Frames
 from gputok.encoding.audit import FAULTS, Auditor
-from gputok.encoding.fixes import has_capitals
+from gputok.encoding.fixes import Surroundings
 from gputok.errors import UnknownCharacterError, warn
 from gputok.kernels import tables as t
 from gputok.kernels.native.backend import NativeBackend, NativeTokens
@@ -79,8 +79,8 @@ class Guard:
                 in_str = bool(texts) and isinstance(texts[number], str)
                 position = int((faults.character_positions if in_str else faults.byte_positions)[at])
                 fate = "is dropped" if faults.is_dropped[at] else "becomes the unknown token"
-                among_capitals = has_capitals(tokens.core.text_bytes(int(faults.rows[at])))
-                fix = self._auditor.fixes.for_character(chr(point), among_capitals)
+                around = Surroundings.of(tokens.core.text_bytes(int(faults.rows[at])))
+                fix = self._auditor.fixes.for_character(chr(point), around)
                 remedy = f"load the tokenizer with {fix.describe()} to keep it, and " if fix else ""
                 message = (
                     f"{_shown(point)} at {_row_name(number, pairs)}, position {position} {fate}; "
@@ -110,7 +110,7 @@ class Guard:
         for begin, end in offsets[ids == self._tables.model.unk_id][:1].tolist():
             piece = text[begin:end].decode(errors="surrogateescape")
             position = len(text[:begin].decode()) if in_str else begin
-            fix = self._auditor.fixes.for_character(piece[0], has_capitals(text))
+            fix = self._auditor.fixes.for_character(piece[0], Surroundings.of(text))
             raise UnknownCharacterError(
                 f"{piece!a:.60} at {_row_name(number, pairs)}, position {position} is not in the vocabulary, "
                 "which has no unknown token" + (f"; load the tokenizer with {fix.describe()}" if fix else ""),

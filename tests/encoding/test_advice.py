@@ -34,6 +34,11 @@ def advice(letters, text):
         ("ACGTN", "ACU", 'translate={"U": "T"}'),
         ("ACGUN", "ACT", 'translate={"T": "U"}'),
         ("ACGTN", "ACgt", 'case="upper"'),
+        # Insertions in an alignment of RNA or DNA.
+        ("ACGUN-", "ACguA", None),
+        ("ACGTUN", "AUgcA", None),
+        ("ACGTN-", "A-gtA", None),
+        ("ACGUN", "acgu", 'case="upper"'),
         # N is a knight here.
         ("KQRBN", "KJ", None),
     ],
@@ -48,4 +53,21 @@ def test_the_command_advises_no_capitals_for_insertions(write, capsys, hit, is_a
     assert main(["inspect", "-t", "esm2", str(path)]) == 0
     shown = capsys.readouterr().out
     assert "'y' is unknown" in shown
+    assert ("--case upper" in shown) == is_advised
+
+
+@pytest.mark.parametrize(
+    ("letters", "name", "hit", "is_advised"),
+    [
+        ("ACGU-", "hits.txt", "AC-ggU", False),
+        ("ACGT", "hits.txt", "AC-ggU", False),
+        ("ACGTU-", "hits.a3m", "AC-ggU", False),
+        ("ACGT", "genome.fa", "ACggT", True),
+    ],
+)
+def test_nor_for_those_of_rna(write, capsys, tmp_path, letters, name, hit, is_advised):
+    NATIVE.load(specimens.document({"type": "BPE", "merges": []}, [*letters])).save_pretrained(tmp_path)
+    assert main(["inspect", "-t", str(tmp_path), str(write(name, f">query\nACGA\n>hit\n{hit}\n"))]) == 0
+    shown = capsys.readouterr().out
+    assert "'g' is " in shown
     assert ("--case upper" in shown) == is_advised

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from gputok.corpus.rows.auditing import LossFinder
-from gputok.corpus.rows.losses import is_mixed_case, option_for
+from gputok.corpus.rows.losses import option_for, surroundings
 from gputok.corpus.rows.segments import LocatedIds, encode_in_segments
 from gputok.corpus.rows.spans import RowSpans, plan_rows
 from gputok.encoding.audit import Audit
@@ -131,11 +131,10 @@ class RecordEncoder:
         add_losses(self.counts, found, lambda place: locate(place[0], skipped + place[1]))
         if self._options.strict and found.first:
             character, fate, _, (row, position) = min(list_losses(found), key=lambda loss: loss.first)
-            fix = option_for(self._compiled, character, is_mixed_case(found, size))
+            place = self.counts.first[character]
+            fix = option_for(self._compiled, character, surroundings(found, size, place["file"]))
             advice = f"try {fix}" if fix else "leave out --strict to allow it"
-            message = (
-                f"{describe_location(self.counts.first[character])}: {character!r} would be {fate}: {advice}"
-            )
+            message = f"{describe_location(place)}: {character!r} would be {fate}: {advice}"
             raise UnknownCharacterError(message, row, position, character)
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from typing import Any, TypedDict
 
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
+from gputok.encoding.fixes import ALIGNMENT_MARKS, Surroundings
 from gputok.io.shards.counts import Counts, Location, describe_location
 from gputok.losses import Losses, SettingValue, list_losses
+
+_ALIGNMENT_FILE = re.compile(r"\.a[23]m(\.\w+)?$", re.IGNORECASE)
 
 
 class ReportedLoss(TypedDict):
@@ -22,14 +26,13 @@ class ReportedLoss(TypedDict):
 
 
 def report_losses(compiled: CompiledTokenizer, counts: Counts) -> list[ReportedLoss]:
-    is_mixed = is_mixed_case(counts, counts.characters)
     return [
         ReportedLoss(
             character=character,
             fate=fate,
             count=count,
             first=at,
-            fix=option_for(compiled, character, is_mixed),
+            fix=option_for(compiled, character, surroundings(counts, counts.characters, at["file"])),
         )
         for character, fate, count, at in list_losses(counts)
     ]
@@ -41,14 +44,16 @@ def describe_loss(loss: ReportedLoss) -> str:
     return f"{loss['character']!r} is {loss['fate']} {times} {describe_location(loss['first'])}{fix}"
 
 
-def is_mixed_case(losses: Losses[Any], characters: int) -> bool:
-    """For a tokenizer that loses lower case: whether a good part of the text was something else."""
-    return sum(loss.times for loss in list_losses(losses) if loss.character.islower()) < 0.9 * characters
+def surroundings(losses: Losses[Any], characters: int, file: str) -> Surroundings:
+    """Judged without the text: a tokenizer that loses lower case kept a good part of it as capitals."""
+    lower_case = sum(loss.times for loss in list_losses(losses) if loss.character.islower())
+    may_be_aligned = bool(_ALIGNMENT_FILE.search(file)) or not losses.first.keys().isdisjoint(ALIGNMENT_MARKS)
+    return Surroundings(lower_case < 0.9 * characters, may_be_aligned)
 
 
-def option_for(compiled: CompiledTokenizer, character: str, among_capitals: bool) -> str:
+def option_for(compiled: CompiledTokenizer, character: str, around: Surroundings) -> str:
     """The option that would keep a lost character, or nothing."""
-    fix = compiled.auditor.fixes.for_character(character, among_capitals)
+    fix = compiled.auditor.fixes.for_character(character, around)
     return fix.describe(_as_option) if fix else ""
 
 
