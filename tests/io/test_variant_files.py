@@ -139,3 +139,9 @@ def test_a_wrong_row_is_named_with_its_likely_cause(read, rows, message):
 def test_another_format_or_a_cut_file_is_named(read, content, message):
     with pytest.raises(ValueError, match=rf"v\.vcf.*{message}"):
         read(content)
+
+
+def test_an_allele_has_the_t_or_the_u_of_its_contig(write):
+    genome = write("mixed.fa", ">rna\nAAGGCUUA\n>dna\nAAGGCTTA\n")
+    variants = Variants(genome, write("a.csv", "chrom,pos,ref,alt\nrna,5,CT,T\ndna,5,C,U\n"), 4)
+    assert [(sample["alt"], sample["alt_allele"]) for sample in variants] == [(b"GGUU", "T"), (b"GGTT", "U")]

@@ -42,7 +42,7 @@ class Alleles:
     # Where REF starts, from 0.
     starts: Integers
     ref_lengths: Integers
-    # In capitals.
+    # In capitals, and with T or U as their contig has it.
     alts: Strings
 
 
@@ -67,7 +67,8 @@ def read_variants(
     refs = Strings.from_data(frame.text(ref).data.upper())
     _check_letters(frame, "REF", refs)
     _check_letters(frame, "ALT", alts)
-    found = Alleles(rows, find_contigs(frame, contig, genome), positions - 1, refs.lengths, alts)
+    contigs = find_contigs(frame, contig, genome)
+    found = Alleles(rows, contigs, positions - 1, refs.lengths, _in_letters_of(genome, contigs, alts))
     _check_reference(frame, found, refs, genome)
 
     names, columns = list(frame.names), list(frame.columns)
@@ -98,6 +99,15 @@ def _spelled_alleles(frame: Frame, column: int) -> tuple[Integers, Integers, Str
         )
     kept = np.delete(np.arange(len(alts)), symbolic)
     return rows[kept], numbers[kept], alts.take(kept)
+
+
+def _in_letters_of(genome: Genome, contigs: Integers, alleles: Strings) -> Strings:
+    """VCF writes T for the U of an RNA too, and a vocabulary may have only one of the two."""
+    are_rna = genome.are_rna(contigs).repeat(np.diff(alleles.bounds))
+    as_rna, as_dna = (
+        np.frombuffer(alleles.data.replace(*pair), np.uint8) for pair in ((b"T", b"U"), (b"U", b"T"))
+    )
+    return Strings(np.where(are_rna, as_rna, as_dna).tobytes(), alleles.bounds)
 
 
 def _check_letters(frame: Frame, name: str, alleles: Strings) -> None:
