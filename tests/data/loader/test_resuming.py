@@ -70,8 +70,9 @@ def test_a_state_of_format_1_still_resumes(dna, write):
 @pytest.mark.parametrize("version", [1, 2])
 def test_stored_states_finish_on_the_same_samples(tmp_path, version):
     stored = json.loads(Path(__file__).with_name(f"states_{version}.json").read_text())
-    again = stored_runs.loaders(tmp_path)
-    for name, loader in stored_runs.loaders(tmp_path).items():
+    again = stored_runs.loaders(tmp_path, version)
+    assert again.keys() == stored.keys()
+    for name, loader in stored_runs.loaders(tmp_path, version).items():
         loader.load_state_dict(stored[name]["state"])
         # A state that is saved anew in that epoch must keep to it too.
         first = stored_runs.checksums(islice(loader, 1))
