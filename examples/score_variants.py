@@ -3,7 +3,8 @@
 python examples/score_variants.py genome.fa variants.vcf.gz my-model > scores.tsv
 
 The score is log p(ALT's token) - log p(REF's token), each with that token masked. Below 0, the model
-prefers REF. Only substitutions are scored: an indel starts with a base that does not change.
+prefers REF. Only changes of one base are scored, since longer alleles may start with a base that stays.
+With BPE, a change can also move the tokens around it, and the score is then only a rough guide.
 """
 
 from __future__ import annotations
@@ -44,15 +45,16 @@ def main() -> None:
     variants = Variants(arguments.genome, arguments.variants, arguments.length, columns=COLUMNS)
 
     print("chrom", "pos", "ref", "alt", "score", sep="\t")
-    indels = 0
+    unscored = 0
     for batch in Loader(variants, tok, batch_size=32, device=device):
         ref = log_probability(model, batch["ref"], batch["ref_index"], tok.mask_token_id)
         alt = log_probability(model, batch["alt"], batch["alt_index"], tok.mask_token_id)
         fields = batch["chrom"], batch["pos"].tolist(), batch["ref_allele"], batch["alt_allele"]
         for chrom, pos, old, new, score in zip(*fields, (alt - ref).tolist(), strict=True):
-            indels += len(old) != len(new)
-            print(chrom, pos, old, new, f"{score:.6f}" if len(old) == len(new) else "NA", sep="\t")
-    print(f"{len(variants):,} alleles, of which {indels:,} are indels and have no score", file=sys.stderr)
+            is_scored = len(old) == len(new) == 1
+            unscored += not is_scored
+            print(chrom, pos, old, new, f"{score:.6f}" if is_scored else "NA", sep="\t")
+    print(f"{len(variants):,} alleles, of which {unscored:,} are longer and have no score", file=sys.stderr)
 
 
 if __name__ == "__main__":

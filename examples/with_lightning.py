@@ -1,11 +1,14 @@
 """Trains a small BERT on a genome with Lightning. Run it again, on any number of devices, and it resumes.
 
 python examples/with_lightning.py genome.fa runs/lightning --held-out chr8 --devices 2
+
+It leaves the model in runs/lightning/model, for classify_table.py and score_variants.py.
 """
 
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 import lightning
@@ -44,8 +47,8 @@ class Model(lightning.LightningModule):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("genome", help="FASTA or 2bit")
-    parser.add_argument("folder", help="for the checkpoints")
+    parser.add_argument("genome", help="FASTA or 2bit, or a folder of them")
+    parser.add_argument("folder", type=Path, help="for the checkpoints and the model")
     parser.add_argument("--held-out", required=True, help="the contig to validate on")
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--epochs", type=int, default=2)
@@ -64,12 +67,16 @@ def main() -> None:
         logger=False,
         callbacks=ModelCheckpoint(arguments.folder, save_last=True, every_n_train_steps=arguments.save_every),
     )
+    model = Model(len(tok))
     trainer.fit(
-        Model(len(tok)),
+        model,
         Loader(training, tok, batch_size=8, objective=MaskedLM(), shuffle=True),
         Loader(validation, tok, batch_size=8, objective=MaskedLM(), evaluation=True),
         ckpt_path="last",
     )
+    if trainer.is_global_zero:
+        model.bert.save_pretrained(arguments.folder / "model")
+        tok.save_pretrained(arguments.folder / "model")
 
 
 if __name__ == "__main__":

@@ -40,8 +40,9 @@ def test_variant_scores_are_those_made_by_hand(run, write, tmp_path, k):
     model = write_model(tmp_path / "model", tok)
     alts = {at: "AC"[bases[at] == "A"] for at in (50, 91)} | {120: bases[120] + "T"}
     table = "chrom,pos,ref,alt\n" + "".join(f"1,{at + 1},{bases[at]},{alt}\n" for at, alt in alts.items())
+    table += f"1,151,{bases[150:152]},{bases[150]}{'AC'[bases[151] == 'A']}\n"
     files = write("g.fa", f">1\n{bases.lower()}\n"), write("v.csv", table), tmp_path / "model"
-    _, *rows, indel = (
+    _, *rows, indel, padded = (
         line.split("\t") for line in run("score_variants.py", *files, "--length=20").splitlines()
     )
 
@@ -55,7 +56,7 @@ def test_variant_scores_are_those_made_by_hand(run, write, tmp_path, k):
         ref, alt = (bases[at - 10 : at] + base + bases[at + 1 : at + 10] for base in (bases[at], alts[at]))
         assert row[:4] == ["1", str(at + 1), bases[at], alts[at]]
         assert float(row[4]) == pytest.approx(log_probability(alt) - log_probability(ref), abs=1e-4)
-    assert indel[4] == "NA"
+    assert indel[4] == padded[4] == "NA"
 
 
 def test_a_mixture_of_genomes_teaches_each_of_them(run, write, tmp_path):

@@ -13,8 +13,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def program_of(page):
-    return "\n".join(EXAMPLE.findall(page.read_text()))
+def program_of(page, without=()):
+    """The page's examples in order, but for those that name something in `without`."""
+    examples = EXAMPLE.findall(page.read_text())
+    return "\n".join(code for code in examples if not any(word in code for word in without))
 
 
 def write_inputs(folder, program=""):
