@@ -16,7 +16,7 @@ from gputok.data.raw_batch import Column, Name, RawBatch, Sequences, Stored, are
 from gputok.encoding.inputs import biopython_types
 from gputok.io.arrays import Integers
 
-_SEQUENCE_NAMES = ("sequence", "seq", "text", "input_ids")
+SEQUENCE_NAMES = ("sequence", "seq", "text", "input_ids")
 _BYTES = (bytes, bytearray)
 
 
@@ -178,7 +178,7 @@ def _guess(raw: RawBatch, fields: Mapping[Name, Column], places: Sequence[int] |
         return (ids or binary or texts)[:1]
     missing = [name for name, value in firsts.items() if value is None and name != "input_ids"]
     usable = ids + texts + missing
-    named = [name for usual in _SEQUENCE_NAMES for name in usable if str(name).lower() == usual]
+    named = [name for usual in SEQUENCE_NAMES for name in usable if str(name).lower() == usual]
     for candidates in (named[:1], *([ids] if ids else [binary, texts])):
         if len(candidates) == 1:
             return candidates

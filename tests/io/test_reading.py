@@ -297,3 +297,9 @@ def test_words_for_people_get_one_warning(saved, content, record):
 )
 def test_unusual_sequences_are_neither_tables_nor_words(saved, line):
     assert [text for _, text in read_sequences(saved(f"{line}\n".encode() * 3))] == [line.encode()] * 3
+
+
+@pytest.mark.parametrize("content", ["ACTB MKVLAAGG\nGAPDH MKVLAG\n", "SEQUENCE\nMKV\n", "CCO ethanol\n"])
+def test_names_and_headings_without_digits_or_lower_case_warn(write, content):
+    with pytest.warns(UserWarning, match="the record '1' reads"):
+        list(read_sequences(write("a.txt", content)))

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -85,6 +86,13 @@ def test_an_odd_row_deep_in_a_file_keeps_rows_and_lines(write, odd):
     ] * 100
     with pytest.raises(ValueError, match=f"line {content.count(chr(10)) + 1}: the label"):
         Table(write("a", content + "AC,x,\n"))
+
+
+def test_a_row_that_was_commented_out_is_mentioned(write):
+    with pytest.warns(UserWarning, match="line 3 starts with #"):
+        assert len(Table(write("a.csv", "id,sequence\na,AC\n#b,GG\n"))) == 2
+    with warnings.catch_warnings(action="error"):
+        assert Table(write("b.csv", "id,sequence\n#1,AC\n#2,GG\n"))[1]["id"] == "#2"
 
 
 def test_columns_are_picked_renamed_and_numbered(write):

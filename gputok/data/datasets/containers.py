@@ -37,13 +37,13 @@ def taker_of(dataset: Any) -> Taker | None:
     return next((_TAKERS[name] for name in names if name in _TAKERS), None)
 
 
-def is_stream(dataset: Any) -> bool:
-    """Raises if it is no dataset at all."""
+def is_stream(dataset: Any, user: str = "Loader") -> bool:
+    """Raises if it is no dataset at all. `user` is the class that it was given to."""
     if isinstance(dataset, str | bytes | os.PathLike):
-        raise TypeError("a Loader takes a dataset. For a file, pass Records(path) or Windows(path, length)")
+        raise TypeError(f"a {user} takes a dataset. For a file, pass Records(path) or Windows(path, length)")
     if isinstance(dataset, biopython_types()):
         raise TypeError(
-            f"a Loader takes a dataset, and a {type(dataset).__name__} is one sequence: pass a list"
+            f"a {user} takes a dataset, and a {type(dataset).__name__} is one sequence: pass a list"
         )
     if (
         isinstance(dataset, Mapping)
@@ -51,7 +51,7 @@ def is_stream(dataset: Any) -> bool:
         and not isinstance(next(iter(dataset)), int | np.integer)
     ):
         raise TypeError(
-            f"a Loader reads by position, and this {type(dataset).__name__} is read by name. "
+            f"a {user} reads by position, and this {type(dataset).__name__} is read by name. "
             "Pass list(dataset.values()) for its values, or Table(...) if they are columns"
         )
     is_indexed = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import IterableDataset
 
 from gputok.data.arguments import whole_number
 from gputok.data.datasets.adapter import adapt
@@ -24,6 +22,7 @@ from gputok.data.datasets.base import (
     rows_by_label,
     visiting,
 )
+from gputok.data.datasets.containers import is_stream
 from gputok.data.datasets.quotas import Quotas, interleave, permuted
 from gputok.data.datasets.resident import ResidentGenomes
 from gputok.data.draws import Draws
@@ -165,8 +164,7 @@ def _samples_of(own: _Pass, indices: Integers) -> list[Any]:
 
 
 def _map_style(dataset: Any) -> Any:
-    is_indexed = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
-    if isinstance(dataset, str | bytes | os.PathLike | IterableDataset) or not is_indexed:
+    if is_stream(dataset, "Mixture"):
         raise TypeError(
             "a Mixture takes datasets with __len__ and __getitem__, such as Windows(path, length), "
             f"Records(path) or Shards(path), and not {dataset!r:.80}"

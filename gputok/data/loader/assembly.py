@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gputok.data.draws import Draws, rekeyed
 from gputok.data.loader.batching import AnyObjective, BatchBuilder, Encoded
-from gputok.data.loader.inspection import inspect_letters, inspect_tuples
+from gputok.data.loader.inspection import inspect_guess, inspect_letters
 from gputok.data.loader.marks import MarkLocator
 from gputok.data.objectives import Objective
 from gputok.data.raw_batch import Column, Name, RawBatch
@@ -96,8 +96,8 @@ class Assembler:
                 f"{list(raw.sequences)} in this one, so some samples lack it. Pass sequence= to find them"
             )
         if not raw.stored:
-            if raw.form == "tuple" and not self._selection.names and len(raw.sequences) == 1:
-                inspect_tuples(raw)
+            if not self._selection.names and len(raw.sequences) == 1:
+                inspect_guess(raw)
             for sequences in () if self._compiled.source.strict else raw.sequences.values():
                 inspect_letters(self._compiled, sequences)
         self._names = list(raw.sequences)

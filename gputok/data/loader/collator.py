@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 from gputok.data.arguments import whole_number
+from gputok.data.datasets.containers import taker_of
 from gputok.data.draws import Draws
 from gputok.data.fields import collate_fields
 from gputok.data.loader.accelerate_epochs import forward_epochs
@@ -20,6 +21,7 @@ from gputok.data.loader.batching import AnyObjective
 from gputok.data.origins import Origin, sample_origin
 from gputok.data.raw_batch import RawBatch, join_stored
 from gputok.data.samples import Selection, from_samples, select
+from gputok.encoding.inputs import biopython_types
 from gputok.encoding.options import RowOptions
 from gputok.tokenizer import Tokenizer
 
@@ -82,10 +84,12 @@ class Collator:
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         """A `Batch` of [B, L] tensors, or [1, T] if packed, with the samples' other fields."""
-        if isinstance(samples, str | bytes | dict) or not len(samples):
+        if isinstance(samples, (str, bytes, Mapping, *biopython_types())) or not len(samples):
             raise TypeError(
                 "a Collator takes a list of one or more samples: give the DataLoader a batch_size"
             )
+        if take := taker_of(samples):
+            samples = take(samples, np.arange(len(samples)))
         origins = list(map(sample_origin, samples))
         stored = join_stored(origin.stored or None for origin in origins) or frozenset()
         raw = collate_fields(self._select(from_samples(samples, stored), len(samples)))

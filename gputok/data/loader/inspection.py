@@ -7,8 +7,9 @@ import re
 import numpy as np
 
 from gputok.data.raw_batch import RawBatch, Sequences
+from gputok.data.samples import SEQUENCE_NAMES
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
-from gputok.encoding.fixes import has_capitals
+from gputok.encoding.fixes import Surroundings
 from gputok.errors import warn
 
 _ENCODED_BYTES = 1 << 20
@@ -28,7 +29,7 @@ def inspect_letters(compiled: CompiledTokenizer, sequences: Sequences) -> None:
     characters = sum(len(b"".join(text.split())) for text in texts)
     if 2 * unknown.total() > characters:
         ((commonest, _),) = unknown.most_common(1)
-        fix = compiled.auditor.fixes.for_character(commonest, has_capitals(b"".join(texts)))
+        fix = compiled.auditor.fixes.for_character(commonest, Surroundings.of(b"".join(texts)))
         remedy = f"Load the tokenizer with {fix.describe()}" if fix else "Is this the data's tokenizer?"
         warn(
             f"{unknown.total() / characters:.0%} of the characters in the first batch become the unknown "
@@ -36,13 +37,34 @@ def inspect_letters(compiled: CompiledTokenizer, sequences: Sequences) -> None:
         )
 
 
-def inspect_tuples(raw: RawBatch) -> None:
+def inspect_guess(raw: RawBatch) -> None:
+    """For a batch whose one sequence was chosen without `sequence=`."""
+    if raw.form == "tuple":
+        _inspect_tuples(raw)
+    elif raw.form == "dict":
+        _inspect_dicts(raw)
+
+
+def _inspect_dicts(raw: RawBatch) -> None:
+    """Warns if the field with the sequence's name was passed over, for a type that is not text."""
+    (taken,) = raw.sequences
+    usual = [name for name in raw.names if str(name).lower() in SEQUENCE_NAMES and name != "input_ids"]
+    if usual and taken not in (*usual, "input_ids"):
+        warn(
+            f"the field {taken!r} of each sample is tokenized, since {usual[0]!r} is neither str nor bytes: "
+            f"convert that field, or pass sequence={taken!r} to confirm"
+        )
+
+
+def _inspect_tuples(raw: RawBatch) -> None:
     """Warns if the position that was taken for the sequence looks more like its name."""
     ((position, sequences),) = raw.sequences.items()
     taken = sequences.take(slice(1)).values(False)[0].decode(errors="replace")
-    for other, column in raw.fields.items():
-        text = column[0].decode(errors="replace") if isinstance(column[0], bytes) else column[0]
-        is_rival = other > position and isinstance(text, str) and _LIKE_A_SEQUENCE.fullmatch(text)
+    lists = {other: column for other, column in raw.fields.items() if isinstance(column, list)}
+    for other, column in lists.items():
+        first = next((value for value in column if isinstance(value, str | bytes)), "")
+        text = first.decode(errors="replace") if isinstance(first, bytes) else first
+        is_rival = other > position and _LIKE_A_SEQUENCE.fullmatch(text)
         if is_rival and (len(text) > len(taken) or (len(text) > 3 and not _LIKE_A_SEQUENCE.fullmatch(taken))):
             warn(
                 f"position {position} of each sample is tokenized, as {taken[:20]!r} is, but position "

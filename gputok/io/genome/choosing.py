@@ -52,16 +52,12 @@ def _matches(argument: str, patterns: Patterns, names: list[str], genome: Genome
 
 def name_hint(name: str, names: list[str]) -> str:
     """What the genome has instead of a name that it lacks."""
-    if (alias := find_alias(name, names)) is not None:
+    wanted = _in_any_convention(name)
+    if alias := next((other for other in names if _in_any_convention(other) == wanted), None):
         return f"The genome calls it {alias!r}"
-    return f"The genome has {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}"
+    return f"The genome has {', '.join(names[:5])}{' and more' if len(names) > 5 else ''}"
 
 
-def find_alias(name: str, names: Iterable[str]) -> str | None:
-    """The same chromosome in another convention: chr1 and 1, or chrM and MT."""
-
-    def bare(contig: str) -> str:
-        return contig.lower().removeprefix("chr").replace("mt", "m")
-
-    wanted = bare(name)
-    return next((other for other in names if bare(other) == wanted), None)
+def _in_any_convention(contig: str) -> str:
+    """The same for chr1 and 1, and for chrM and MT."""
+    return contig.lower().removeprefix("chr").replace("mt", "m")

@@ -8,7 +8,8 @@ import numpy as np
 
 from gputok.io.arrays import Integers
 from gputok.io.genome import Genome
-from gputok.io.genome.choosing import find_alias
+from gputok.io.genome.choosing import name_hint
+from gputok.io.strings import Strings
 from gputok.io.tables import Frame
 from gputok.io.tables.fields import first_mismatch, parse_numbers
 
@@ -28,6 +29,11 @@ COORDINATE = r"[0-9]{1,18}(?:\.0)?"
 _EXPONENT = re.compile(r"[0-9.]+[eE]\+?[0-9]+")
 
 
+def parse_coordinates(cells: Strings) -> Integers:
+    """Each is known to match `COORDINATE`."""
+    return parse_numbers(cells.data.replace(b".0", b""), np.int64)
+
+
 def read_coordinates(frame: Frame, column: int, expected: str) -> Integers:
     """`expected` opens the message about a cell that is no whole number."""
     cells = frame.columns[column]
@@ -35,7 +41,7 @@ def read_coordinates(frame: Frame, column: int, expected: str) -> Integers:
         return cells.astype(np.int64)
     cells = frame.text(column)
     if (row := first_mismatch(cells, COORDINATE.encode())) is None:
-        return parse_numbers(cells.data.replace(b".0", b""), np.int64)
+        return parse_coordinates(cells)
     if _EXPONENT.fullmatch(cells[row]):
         raise frame.error(
             row,
@@ -63,12 +69,9 @@ def find_contigs(frame: Frame, column: int, genome: Genome) -> Integers:
                 f"duplicate contig name {name!r} in {genome.path}. Rename all but one (`seqkit rename` does)"
             )
             raise frame.error(row, cause)
-        raise frame.error(row, f"{name!r} is not a contig of {genome.path}. {_hint(name, list(numbers))}")
+        raise frame.error(
+            row,
+            f"{name!r} is not a contig of {genome.path}. {name_hint(name, list(numbers))}. Rename or remove "
+            "the row, or use the assembly that the rows were made for",
+        )
     return contigs
-
-
-def _hint(name: str, contigs: list[str]) -> str:
-    if (alias := find_alias(name, contigs)) is not None:
-        return f"The genome calls it {alias!r}: rename the contigs of one file to match the other"
-    listed = ", ".join(contigs[:5]) + (", ..." if len(contigs) > 5 else "")
-    return f"The genome has {listed}. Remove the row, or use the assembly that the rows were made for"

@@ -14,10 +14,10 @@ from gputok.errors import warn
 from gputok.io.arrays import Integers
 from gputok.io.genome import Genome
 from gputok.io.intervals.bed import COORDINATE_NAMES, read_interval_text
-from gputok.io.intervals.columns import COORDINATE, find_contigs, read_coordinates
+from gputok.io.intervals.columns import COORDINATE, find_contigs, parse_coordinates, read_coordinates
 from gputok.io.intervals.strands import read_strands
 from gputok.io.tables import ColumnName, Frame, TableSource, read_frame
-from gputok.io.tables.fields import first_mismatch, parse_numbers, rows_where
+from gputok.io.tables.fields import first_mismatch, rows_where
 
 _EXPECTED = "a contig, a start and an end (whole numbers from 0), between tabs or spaces or under a heading"
 _BED_NAMES = ("chrom", "start", "end", "name", "score", "strand")
@@ -90,7 +90,7 @@ def _is_one_based(frame: Frame, start_column: int, spans: Integers) -> bool:
     has_heading = any(frame.names)
     column = frame.find(("length", "width")) if has_heading else 3 if len(frame.columns) > 3 else None
     if column is not None and first_mismatch(cells := frame.text(column), COORDINATE.encode()) is None:
-        lengths = parse_numbers(cells.data.replace(b".0", b""), np.int64)
+        lengths = parse_coordinates(cells)
         if (lengths == spans).all():
             return False
         if has_heading and (lengths == spans + 1).all():

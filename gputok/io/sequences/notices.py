@@ -19,6 +19,8 @@ _LONGEST_NOTICE = 200
 _LOWER_CASE_BIT = 0x20
 # A word in lower case, or with one capital, that is not a run of nucleotide codes.
 _WORD = re.compile(rb"(?<!\S)(?![ACGTUNacgtun]+\b)[A-Za-z][a-z_]{2,}[.,:!]?(?!\S)")
+_CAPITAL_HEADINGS = (b"SEQUENCE", b"SEQUENCES")
+_NAME_AND_SEQUENCE = re.compile(rb"(\S+) +([A-Za-z]{6,})")
 _JUDGED_LINES = 20
 
 
@@ -36,15 +38,23 @@ def find_notice(block: RecordBlock) -> int | None:
 
 
 def find_prose(block: RecordBlock) -> int | None:
-    """Among the first lines of a file: a sentence, or a title above lines that are unlike it."""
+    """Among the first lines of a file: a sentence, a title above lines that are unlike it, or names."""
     lines = [block.sequence(record, _LONGEST_NOTICE) for record in range(min(len(block), _JUDGED_LINES))]
     words = [len(_WORD.findall(line)) for line in lines]
+    if lines and (lines[0] in _CAPITAL_HEADINGS or all(map(_is_name_and_sequence, lines))):
+        return 0
     for record, line in enumerate(lines):
         is_title = record == 0 and words[0] > 0 and len(lines) > 1 and not any(words[1:])
         is_sentence = words[record] > 1 and len(set(map(len, line.split()))) > 1
         if is_title or is_sentence or line.startswith((b"#", b'"')):
             return record
     return None
+
+
+def _is_name_and_sequence(line: bytes) -> bool:
+    """Spaced k-mers are of one length, and chess moves are short or have digits."""
+    found = _NAME_AND_SEQUENCE.fullmatch(line)
+    return found is not None and len(found[1]) != len(found[2])
 
 
 def warn_of_words(place: str, block: RecordBlock, record: int) -> None:

@@ -87,11 +87,11 @@ class Manifest:
 
     def check_tokenizer(self, fingerprint: str, path: Path) -> None:
         made = self.tokenizer
-        if (found := fingerprint) != made.fingerprint:
+        if fingerprint != made.fingerprint:
             settings = "".join(f", {name}={value!r}" for name, value in made.settings.items())
             raise ValueError(
                 f"{path} was made with another tokenizer (fingerprint {made.fingerprint[:12]}, not "
-                f"{found[:12]}): use Tokenizer.from_pretrained({made.name!r}{settings})"
+                f"{fingerprint[:12]}): use Tokenizer.from_pretrained({made.name!r}{settings})"
             )
 
 

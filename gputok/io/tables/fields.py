@@ -201,9 +201,9 @@ def rows_where(frame: Frame, where: Mapping[ColumnName, Any] | None) -> Integers
         texts, codes = frame.text(frame.number_of(column)).distinct()
         for choice in choices:
             if not any(_spells(text, choice) for text in texts):
-                listed = ", ".join(map(repr, texts[:8])) + (", ..." if len(texts) > 8 else "")
+                shown = ", ".join(map(repr, texts[:8])) + (", ..." if len(texts) > 8 else "")
                 raise ValueError(
-                    f"{frame.label}: no row has {choice!r} in column {column!r}, which has {listed}"
+                    f"{frame.label}: no row has {choice!r} in column {column!r}, which has {shown}"
                 )
         are_wanted = np.array([any(_spells(text, choice) for choice in choices) for text in texts], np.bool_)
         kept &= are_wanted[codes]

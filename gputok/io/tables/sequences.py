@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from gputok.errors import warn
+from gputok.io.arrays import Integers
 from gputok.io.sequences.block import RecordBlock, number_names
 from gputok.io.sequences.notices import find_notice, find_prose, warn_of_words
 from gputok.io.sequences.reading import Part, read_blocks
@@ -93,15 +95,23 @@ def find_sequences(frame: Frame, column: ColumnName | None) -> tuple[int, String
         found = f" ({sequences[row]!r})" if sequences[row] else ""
         raise frame.error(row, f"the sequence in column {name!r} is missing{found}. Remove the row")
     # A spreadsheet's error, or a row that was commented out.
-    marked = np.flatnonzero(np.frombuffer(sequences.data, np.uint8)[sequences.bounds[:-1]] == ord("#"))
+    marked = _like_comments(sequences)
     if (row := int(marked[0]) if len(marked) else first_short_match(sequences, _NUMBER.encode())) is not None:
         cause = f"the column {name!r} has {sequences[row][:40]!r}, which is not a sequence"
         raise frame.error(row, f"{cause}. {frame.describe_columns()}")
     return number, sequences
 
 
+def _like_comments(cells: Strings) -> Integers:
+    return np.flatnonzero(np.frombuffer(cells.data, np.uint8)[cells.bounds[:-1]] == ord("#"))
+
+
 def check_words(frame: Frame, sequences: Strings) -> bool:
-    """Warns of one cell that is no sequence: a server's notice, or a row of units or totals. True if so."""
+    """Warns of one row that is not meant as data: a notice, units, totals or a comment. True if so."""
+    # A name may start with # too, so a row of the right width is kept.
+    if isinstance(first := frame.columns[0], Strings) and 0 < len(rows := _like_comments(first)) < len(first):
+        warn(f"{frame.place_of(rows[0])} starts with #, but is read as a row. If it is a comment, remove it")
+        return True
     block = _as_block(sequences, list)
     backwards = replace(block, starts=block.starts[::-1], lengths=block.lengths[::-1])
     last = None if (row := find_prose(backwards)) is None else len(block) - 1 - row

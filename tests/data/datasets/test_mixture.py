@@ -211,7 +211,8 @@ def test_sequences_beside_rows_with_other_ends(dna, encode, chunked):
     ("arguments", "message"),
     [
         (([],), "at least one dataset"),
-        ((["genome.fa"],), r"such as Windows\(path"),
+        ((["genome.fa"],), r"a Mixture takes .* Windows\(path"),
+        (([{"a": "ACGT"}],), "a Mixture reads by position"),
         (([iter(TEXTS)],), "__len__"),
         (({"human": TEXTS},), "a list of datasets"),
         (([TEXTS, TEXTS], [1]), "1 weights for 2"),

@@ -1,8 +1,10 @@
 import copy
 import pickle
 
+import pandas as pd
 import pytest
 import torch
+from Bio.Seq import Seq
 from data.samples import AUGMENTED, TEXTS, Marked, flat, plain
 from torch.utils.data import DataLoader, Subset, random_split
 
@@ -125,3 +127,10 @@ def test_the_epoch_reaches_a_spawned_worker_but_not_a_copy(dna, windows):
         for twin in (copy.copy(windows), copy.deepcopy(windows)):
             twin.set_epoch(9)
         assert flat(theirs) == list(windows) != list(twin)
+
+
+def test_pandas_is_read_by_position_and_one_seq_is_no_batch(dna):
+    frame = pd.DataFrame({"id": ["a", "b"], "seq": ["AC", "GG"]}, index=[1, 0])
+    assert dna.batch_decode(Collator(dna)(frame).input_ids, True, plain=True) == ["AC", "GG"]
+    with pytest.raises(TypeError, match="a list of one or more samples"):
+        Collator(dna)(Seq("ACGT"))

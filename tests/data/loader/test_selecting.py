@@ -104,9 +104,20 @@ def test_a_name_before_the_sequence_is_noticed():
     with pytest.warns(UserWarning) as caught:
         list(Loader([("P12345", "MKVLAAGGSW")] * 3, protein, batch_size=2))
     assert sum("sequence=1" in str(warning.message) for warning in caught) == 1
+    with pytest.warns(UserWarning, match="sequence=1"):
+        list(Loader([("ACTB", None), ("MYC", "MKVLAAGGSW")], protein, batch_size=2))
     with warnings.catch_warnings(action="error"):
         list(Loader([("MKVL", "membrane protein"), ("MK", "P12345")], protein, batch_size=2))
         list(Loader([("MK", "MKVLAAGGSW")], protein, sequence=0, batch_size=2))
+
+
+def test_a_sequence_field_that_is_no_text_warns(dna):
+    rows = [{"id": "AC1", "sequence": [*"ACGT"]}]
+    with pytest.warns(UserWarning, match="'id' of each sample is tokenized, since 'sequence'"):
+        list(Loader(rows, dna, batch_size=1))
+    with warnings.catch_warnings(action="error"):
+        list(Loader(rows, dna, sequence="id", batch_size=1))
+        list(Loader([{"seq": 7, "text": "ACGT"}], dna, batch_size=1))
 
 
 def test_a_first_batch_that_is_largely_unknown_warns(dna):
