@@ -86,9 +86,12 @@ def main(example, genome, folder):
     run("unbroken", genome, folder, "first", 2)
     run("killed", genome, folder, "second", 2, KILLED_AT_STEP)
     shutil.copytree(folder / "second", folder / "third")
+    shutil.copytree(folder / "second", folder / "fourth")
     run("resumed", genome, folder, "second", 2)
     if "trainer" not in Path(example).name:
         run("on three", genome, folder, "third", 3)
+    if "lightning" in Path(example).name:
+        run("on one", genome, folder, "fourth", 1)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,10 @@ def test_ranks_epochs_and_resuming(dna, write, tmp_path, framework):
     if framework != "trainer":
         on_three = draws(tmp_path, "on three", dna)
         assert joined(on_three[:3]) == joined(unbroken[8:12]) and joined(on_three[3:]) == epochs[2]
+    if framework == "lightning":
+        on_one = draws(tmp_path, "on one", dna)
+        assert joined(on_one[:8]) == joined(unbroken[8:12]) and joined(on_one[8:]) == epochs[2]
+        assert (tmp_path / "first/model/tokenizer.json").exists()
     if framework == "accelerate":
         assert output.count(f"on {HELD_OUT} windows") == 3 + 1 + 2 + 2
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from types import SimpleNamespace
@@ -185,13 +186,19 @@ class Loader:
         return SimpleNamespace(set_epoch=self.set_epoch)
 
     def __len__(self) -> int:
-        """`steps`, or this rank's batches in the current epoch, counted from its beginning."""
+        """`steps`, or this rank's batches in the current epoch, counted from its beginning.
+
+        An epoch that was resumed in smaller batches or on fewer ranks counts as a whole one of those.
+        """
         if self._steps is not None:
             return self._steps
         if isinstance(self._source, StreamSource):
             raise TypeError("a Loader over an iterable dataset has no length, unless it is given steps")
         progress, rank = self._next_start(keeps_place=True)
-        return progress.place.batches_before + self._source.rounds(progress.place, rank)
+        place = progress.place
+        # Lightning asks once, after loading a state, and cuts every later epoch to that length.
+        whole = self._source.rounds(replace(place.restarted(), batching=place.batching), rank)
+        return max(whole, place.batches_before + self._source.rounds(place, rank))
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the order and the draws of the next pass. Without it, a pass repeats the one before.

@@ -171,6 +171,13 @@ def test_the_length_of_a_resumed_epoch_and_leaving_it_early(dna):
     assert len(resumed) == 9
 
 
+def test_the_length_after_resuming_on_fewer_ranks_suits_the_later_epochs(dna):
+    (saved, _) = on_ranks(NUMBERED, dna, 2, batch_size=2)
+    list(islice(saved, 5))
+    (resumed,) = on_ranks(NUMBERED, dna, 1, saved.state_dict(), batch_size=2)
+    assert len(resumed) == len(list(Loader(NUMBERED, dna, batch_size=2))) > 5 + len(list(resumed))
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_stream_with_a_state_is_not_replayed(dna, workers):
     loader = Loader(Counting(), dna, batch_size=4, num_workers=workers)
