@@ -165,7 +165,7 @@ class Tokenizer:
                 at each position and makes one piece of a run of other characters; or a number k, for pieces
                 of k characters and a shorter last one.
             pattern: Instead of `split`: the pieces are the matches of this regular expression, and other
-                text is dropped.
+                text is dropped. The syntax is that of `tokenizers`, in which ^ and $ match at every line.
             template: The tokens around the text `$A`, as in "[CLS] $A [SEP]".
             special_tokens: Found in the text before it is cut, and skipped by `skip_special_tokens`.
 

@@ -43,9 +43,7 @@ def build_scan(
     byte_roles[ranges.run_bytes] = t.IN_RUN
     byte_entries = entries.of_bytes | t.CONTEXT * ((byte_roles != 0) | (np.arange(256) >= 128))
     # Frames, patterns and a prefix look further than a letter's neighbour.
-    looks_far = pre_tokenizer.frames is not None or len(character_splits(pre_tokenizer)) < len(
-        pre_tokenizer.splits
-    )
+    looks_far = bool(pre_tokenizer.frames) or character_splits(pre_tokenizer) != list(pre_tokenizer.splits)
     return t.ScanTables(
         byte_entries=byte_entries.astype(np.int32),
         byte_roles=byte_roles,
@@ -205,11 +203,11 @@ def _direct_ids(byte_entries: Int64s, plan: SplitPlan, looks_far: bool, fails_on
     candidates = {letter for letter, number in letters.numbers.items() if usable[number]}
     singles = model.singles
     unknown = -1 if model.unk_id is None or fails_on_unknown else model.unk_id
-    lone = (
-        candidates & letters_cut_apart(plan) & singles.keys()
-        if looks_far
-        else model.lone_characters(candidates)
-    )
+    if looks_far:
+        # Only the model can flag a letter that is known inside tokens but not alone.
+        lone = candidates & letters_cut_apart(plan) & singles.keys()
+    else:
+        lone = model.lone_characters(candidates)
     for letter in lone:
         ids[letters.numbers[letter]] = singles.get(letter, unknown)
     return ids[symbols]

@@ -50,11 +50,9 @@ def sets_asked_about(pre_tokenizer: PreTokenizer) -> list[CharacterSet]:
 
 
 def plan_split(pre_tokenizer: PreTokenizer, model: ModelCompiler, ranges: NormalizedRanges) -> SplitPlan:
-    plan = _with_prefixed_letters(pre_tokenizer, model, ranges) or _per_character(
-        pre_tokenizer, model, ranges
-    )
-    if plan:
-        return plan
+    for shortcut in (_with_prefixed_letters, _per_character):
+        if plan := shortcut(pre_tokenizer, model, ranges):
+            return plan
     frames = pre_tokenizer.frames
     if frames and frames.stride < frames.size and model.closes_gaps and model.unk_id is None:
         raise unsupported("overlapping pieces before BPE merges that drop unknown characters")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gputok.definition.fields import Node, field
-from gputok.definition.schema import steps_of
+from gputok.definition.schema import checked_steps
 from gputok.definition.types import Decoder
 
 _MOST_STEPS = 16
@@ -14,7 +14,7 @@ def parse_decoder(component: object) -> tuple[Decoder, ...]:
     if component is None:
         return (Decoder("Spaces"),)
     try:
-        steps = tuple(map(_step, steps_of(component, "decoder")))
+        steps = tuple(map(_step, checked_steps(component, "decoder")))
     except ValueError as error:
         return (Decoder("Refused", str(error)),)
     if len(steps) > _MOST_STEPS:

@@ -12,12 +12,19 @@ Node = dict[str, Any]
 LARGEST_ID = 2**22 - 1
 LONGEST_TOKEN = 4096
 _REQUIRED: Any = object()
-_JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
+JSON_NAMES = {
+    dict: "an object",
+    list: "a list",
+    str: "a string",
+    int: "an integer",
+    float: "a number",
+    bool: "true or false",
+}
 
 
 def checked(value: object, kind: type[T], what: str) -> T:
     if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
-        raise ValueError(f"{what} must be {_JSON_NAMES[kind]}, not {value!a:.60}")
+        raise ValueError(f"{what} must be {JSON_NAMES[kind]}, not {value!a:.60}")
     if kind is str:
         require_text(str(value), what)
     return value

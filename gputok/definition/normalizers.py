@@ -8,7 +8,7 @@ from gputok.definition.character_sets import SPACE
 from gputok.definition.charsmap import ascii_replacements
 from gputok.definition.fields import Node, checked, field, unsupported
 from gputok.definition.patterns import literal_of, parse_pattern, pattern_text
-from gputok.definition.schema import steps_of
+from gputok.definition.schema import checked_steps
 from gputok.definition.types import (
     CharacterSet,
     Charsmap,
@@ -39,7 +39,7 @@ _LONGEST_REPLACEMENT = 256
 
 def parse_normalizer(component: object) -> tuple[NormalizerStep, ...]:
     steps: list[NormalizerStep] = []
-    for count, node in enumerate(steps_of(component, "normalizer")):
+    for count, node in enumerate(checked_steps(component, "normalizer")):
         if count == _MOST_STEPS:
             raise unsupported(f"a normalizer of more than {_MOST_STEPS} steps")
         for step in _steps(node):
@@ -69,7 +69,7 @@ def _steps(node: Node) -> list[NormalizerStep]:
         case "StripAccents":
             return [STRIP_ACCENTS]
         case "Strip":
-            return [Strip(field(node, "strip_left", bool), field(node, "strip_right", bool))]
+            return [Strip(node["strip_left"], node["strip_right"])]
         case "Replace":
             return [_replace(node)]
         case "BertNormalizer":
@@ -102,10 +102,10 @@ def _replace(node: Node) -> NormalizerStep:
 
 def _bert(node: Node) -> list[NormalizerStep]:
     steps: list[NormalizerStep] = []
-    lowercase = field(node, "lowercase", bool)
-    if field(node, "clean_text", bool):
+    lowercase = node["lowercase"]
+    if node["clean_text"]:
         steps += [ReplaceSet(CharacterSet(named="control"), ""), ReplaceSet(SPACE, " ")]
-    if field(node, "handle_chinese_chars", bool):
+    if node["handle_chinese_chars"]:
         steps.append(ReplaceSet(CharacterSet(named="chinese"), " ", surround=True))
     if field(node, "strip_accents", bool, lowercase):
         steps += [NFD, _STRIP_BERT_ACCENTS]

@@ -8,7 +8,7 @@ from gputok.definition.character_sets import ANY, PUNCTUATION, SPACE, WORD
 from gputok.definition.fields import Node, field, unsupported
 from gputok.definition.patterns import parse_pattern, pattern_text
 from gputok.definition.regex import looks_around, parse_regex
-from gputok.definition.schema import steps_of
+from gputok.definition.schema import checked_steps
 from gputok.definition.types import (
     Alternation,
     CharacterSet,
@@ -31,7 +31,7 @@ _LONGEST_FRAME = 1024
 
 
 def parse_pre_tokenizer(component: object) -> PreTokenizer:
-    nodes = list(steps_of(component, "pre_tokenizer"))
+    nodes = list(checked_steps(component, "pre_tokenizer"))
     if len(nodes) > _MOST_SPLITS:
         raise unsupported(f"a pre-tokenizer of more than {_MOST_SPLITS} steps")
     if any(node["type"] == "ByteLevel" for node in nodes[:-1]):

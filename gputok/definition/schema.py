@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gputok.definition.fields import Node, checked
+from gputok.definition.fields import JSON_NAMES, Node, checked
 from gputok.errors import UnsupportedTokenizerError
 
 Stage = Literal["normalizer", "pre_tokenizer", "post_processor", "decoder", "model"]
@@ -133,7 +133,7 @@ _WITHOUT_FIELDS: dict[Stage, set[str]] = {
     "normalizer": {"StripAccents", "NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Nmt", "ByteLevel"},
     "decoder": {"Fuse", "ByteFallback"},
 }
-_ADDED_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _DOCUMENT = {
     "version": Optional({"1.0"}, nullable=False),
     "truncation": Optional(
@@ -155,7 +155,7 @@ _DOCUMENT = {
         }
     ),
     "added_tokens": Optional(
-        [{"id": _ID, "content": str} | dict.fromkeys(_ADDED_FLAGS, bool)], nullable=False
+        [{"id": _ID, "content": str} | dict.fromkeys(TOKEN_FLAGS, bool)], nullable=False
     ),
     "model": dict,
 }
@@ -173,7 +173,7 @@ def checked_root(document: object) -> Node:
     return root
 
 
-def steps_of(component: object, stage: Stage) -> Iterator[Node]:
+def checked_steps(component: object, stage: Stage) -> Iterator[Node]:
     """The checked steps of a component, with each Sequence opened and each "type" spelled as it is today."""
     pending = [] if component is None else [component]
     while pending:
@@ -252,5 +252,4 @@ def _described(shape: Any) -> str:
             return f"a list of {len(shape)} items"
         case list() | dict() | Values():
             return "a list" if isinstance(shape, list) else "an object"
-    kinds = {dict: "an object", list: "a list", str: "a string", float: "a number", bool: "true or false"}
-    return kinds.get(shape, "one character")
+    return JSON_NAMES.get(shape, "one character")

@@ -9,17 +9,19 @@ from typing import Any
 import transformers
 
 from gputok import loading
+from gputok.definition.schema import TOKEN_FLAGS
 from gputok.errors import UnsupportedTokenizerError
 from gputok.hf.python_classes import to_hf
 from gputok.hf.tokenizer import GputokTokenizer
 from gputok.hf.versions import IS_TRANSFORMERS_4
 from gputok.loading.classes.choosing import CLASS_BY_NAME, class_name_of
 from gputok.loading.classes.fast import PLAIN
-from gputok.loading.documents.building import TOKEN_FLAGS, Json
+from gputok.loading.documents.building import Json
 from gputok.loading.files.config import CONFIG_FILE, read_optional
 from gputok.loading.files.folder import Folder
 from gputok.loading.files.saving import OWN_KEY
 from gputok.loading.pretrained import find_pretrained, load_found
+from gputok.loading.settings import SETTINGS
 from gputok.loading.source import ROLES, Source
 from gputok.tokenizer import Tokenizer
 
@@ -49,7 +51,11 @@ def load_like_transformers(name: str | os.PathLike[str], given: Json) -> GputokT
 
     found = find_pretrained(name, subfolder, hub_options, _as_in_a_config_file(options))
     if isinstance(found, Source):
-        # A preset or a single file has no class that would take the other options.
+        if for_a_class := sorted(options.keys() - set(SETTINGS)):
+            raise TypeError(
+                f"{found.name} is a preset or a single file, so it has no class that would take "
+                f"{', '.join(for_a_class)}. It takes the settings {', '.join(SETTINGS)}"
+            )
         source = loading.apply_settings(load_found(found, class_name), **settings, **options)
         return to_hf(Tokenizer(source, backend), like_original=True)
     if model_config is not None:

@@ -211,11 +211,12 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         )
 
     def _lazy_batch(self, data: Json, texts: list[Any], pairs: list[Any] | None, options: Json) -> Any:
-        side = self.truncation_side
+        # The sides may have changed by the time that the encodings are asked for.
+        side, padding_side = self.truncation_side, options.get("padding_side") or self.padding_side
 
         def make_encodings() -> Any:
-            what, as_lists = "word_ids() and the like", options | {"return_tensors": None}
-            return self._encode_with_tokenizers(what, texts, pairs, as_lists, side).encodings
+            same = options | {"return_tensors": None, "padding_side": padding_side}
+            return self._encode_with_tokenizers("word_ids() and the like", texts, pairs, same, side).encodings
 
         return LazyBatchEncoding.of(data, 1 if pairs is None else 2, make_encodings)
 

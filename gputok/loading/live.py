@@ -6,11 +6,12 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from gputok.definition.models.unigram import EXACT_SCORES
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.classes.choosing import CLASS_BY_NAME
 from gputok.loading.classes.fair_esm import is_alphabet, load_fair_esm
 from gputok.loading.classes.overrides import FAST_METHODS, fast_base, require_not_overridden
-from gputok.loading.documents.building import EXACT_SCORES, Json, added_tokens, vocabulary
+from gputok.loading.documents.building import Json, added_tokens, vocabulary
 from gputok.loading.documents.checking import checked_document
 from gputok.loading.files.config import FORCED_CLEAN_UP, with_options
 from gputok.loading.files.reading import source_of

@@ -94,7 +94,7 @@ def checked_side(name: str, value: object) -> Side:
     return "left" if value == "left" else "right"
 
 
-def checked_token(name: str, value: object) -> str:
+def token_text(name: str, value: object) -> str:
     # A `tokenizers.AddedToken` stands for its text.
     token = getattr(value, "content", value)
     if not isinstance(token, str):
@@ -123,7 +123,7 @@ def _roles(source: Source, given: Mapping[str, Any]) -> dict[str, str]:
     for role in ROLES:
         if role not in given:
             continue
-        token = checked_token(role, given[role])
+        token = token_text(role, given[role])
         if token not in vocab:
             added = [entry["content"] for entry in added_tokens(source.document)][:10]
             advice = f"Its added tokens include {added}" if added else "Name one that get_vocab() lists"

@@ -23,7 +23,7 @@ from gputok.loading.documents.building import (
     word_level_model,
 )
 from gputok.loading.files.reading import read_json, read_lines
-from gputok.loading.settings import checked_count, checked_token, conventional_roles
+from gputok.loading.settings import checked_count, conventional_roles, token_text
 from gputok.loading.source import Source
 
 Vocab = Sequence[str] | Mapping[str, int] | str | os.PathLike[str]
@@ -94,7 +94,7 @@ def _read(file: Path) -> Json:
 
 
 def _listed(name: str, value: object, ids: dict[str, int]) -> str:
-    token = checked_token(name, value)
+    token = token_text(name, value)
     if token not in ids:
         raise ValueError(f"{name} names {token!r}, which is not in the vocabulary")
     return token

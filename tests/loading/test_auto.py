@@ -193,6 +193,18 @@ def test_gputok_s_own_settings_and_names(tmp_path):
     ]
 
 
+def test_a_preset_names_the_arguments_that_only_a_class_takes():
+    with pytest.raises(TypeError, match=r"esm2 is a preset.*do_lower_case"):
+        AutoTokenizer.from_pretrained("esm2", do_lower_case=False, padding_side="left")
+
+
+def test_word_ids_are_those_of_the_call_s_padding_side(tmp_path):
+    tok = AutoTokenizer.from_pretrained(FOLDERS["plain"](tmp_path))
+    batch = tok(["A", "A C"], padding=True)
+    tok.padding_side = "left"
+    assert batch.word_ids(0) == [None, 0, None, None]
+
+
 def test_a_folder_s_code_is_never_run(tmp_path):
     own_code = {"auto_map": {"AutoTokenizer": ["code.Mine", None], "AutoConfig": "code.Config"}}
     for name, files in {"a": {"tokenizer_config": own_code}, "b": {"config": own_code}}.items():

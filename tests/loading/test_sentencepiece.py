@@ -78,6 +78,13 @@ def test_a_lone_model_file_is_read_as_t5_if_it_starts_as_t5_s(pieces, tmp_path):
         Tokenizer.from_pretrained(tmp_path)
 
 
+def test_a_model_file_of_merges_is_not_read_as_unigram(tmp_path):
+    (tmp_path / "spiece.model").write_bytes(trained(["ACGT AACC"] * 9, 12, model_type="bpe"))
+    for options in ({}, {"tokenizer_class": "T5Tokenizer"}):
+        with pytest.raises(UnsupportedTokenizerError, match="trained as BPE"):
+            Tokenizer.from_pretrained(tmp_path, **options)
+
+
 def test_a_vocabulary_of_letters_takes_raw_proteins(tmp_path):
     model = trained([" ".join(LETTERS)] * 9, 23, model_type="word")
     folder = folder_with(tmp_path, model, tokenizer_class="T5Tokenizer")

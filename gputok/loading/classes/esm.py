@@ -10,11 +10,7 @@ from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.classes.base import TokenizerClass
 from gputok.loading.classes.fast import fast_source, with_declared_tokens
 from gputok.loading.classes.overrides import PYTHON_METHODS, base_named, require_not_overridden
-from gputok.loading.classes.python import (
-    config_of,
-    python_source,
-    vocabulary_with_declared,
-)
+from gputok.loading.classes.python import config_of, python_source, vocabulary_with_declared
 from gputok.loading.classes.trie import Slip, check_two_passes, find_slips, trie_pattern
 from gputok.loading.documents.building import (
     Json,

@@ -5,16 +5,8 @@ from __future__ import annotations
 from gputok.definition.byte_level import BYTE_CHARACTERS
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.classes.base import TokenizerClass, unknown_class
-from gputok.loading.classes.python import (
-    python_source,
-)
-from gputok.loading.documents.building import (
-    bpe_model,
-    byte_level,
-    new_document,
-    numbered,
-    special_tokens,
-)
+from gputok.loading.classes.python import python_source
+from gputok.loading.documents.building import bpe_model, byte_level, new_document, numbered, special_tokens
 from gputok.loading.files.config import CONFIG_FILE, Config
 from gputok.loading.files.folder import MAIN_FILES, Folder
 from gputok.loading.source import Source

@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gputok.loading.classes.base import TokenizerClass
-from gputok.loading.documents.building import (
-    Json,
-    added_token,
-    added_tokens,
-    with_added_tokens,
-)
+from gputok.loading.documents.building import Json, added_token, added_tokens, with_added_tokens
 from gputok.loading.files.config import Config
 from gputok.loading.files.folder import Folder
 from gputok.loading.files.reading import source_of

@@ -8,12 +8,7 @@ from typing import Any
 
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.classes.base import TokenizerClass, unknown_class
-from gputok.loading.classes.python import (
-    config_of,
-    python_source,
-    require_published_ids,
-    whole_tokens,
-)
+from gputok.loading.classes.python import config_of, python_source, require_published_ids, whole_tokens
 from gputok.loading.classes.trie import check_trie
 from gputok.loading.documents.building import (
     Json,

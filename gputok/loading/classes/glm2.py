@@ -7,12 +7,7 @@ from dataclasses import replace
 from gputok.loading.classes.base import TokenizerClass, unknown_class
 from gputok.loading.classes.esm import ESM_START
 from gputok.loading.classes.fast import plain_tokenizer
-from gputok.loading.documents.building import (
-    bpe_model,
-    new_document,
-    numbered,
-    special_tokens,
-)
+from gputok.loading.documents.building import bpe_model, new_document, numbered, special_tokens
 from gputok.loading.files.folder import Folder
 from gputok.loading.source import Source
 

@@ -16,13 +16,7 @@ from gputok.loading.classes.python import (
     upper_case_steps,
     whole_tokens,
 )
-from gputok.loading.documents.building import (
-    bpe_model,
-    new_document,
-    numbered,
-    sequence,
-    template,
-)
+from gputok.loading.documents.building import bpe_model, new_document, numbered, sequence, template
 from gputok.loading.documents.rewriting import with_substitution
 from gputok.loading.files.config import Config
 from gputok.loading.source import ROLES, Source

@@ -65,12 +65,8 @@ class _Rule:
             upper, {old: new} if config.flag(option, True) else {}, 3 if codons else max(size, 1), codons
         )
 
-    def readings(self) -> dict[str, str]:
-        folded = {letter: letter.upper() for letter in string.ascii_lowercase if self.upper}
-        return self.bases | {old: self.bases.get(new, new) for old, new in folded.items()}
-
     def pieces(self, text: str) -> list[str]:
-        text = text.translate(str.maketrans(self.readings()))
+        text = (text.upper() if self.upper else text).translate(str.maketrans(self.bases))
         starts = range(0, len(text) - self.size + 1, self.size if self.codons else 1)
         return [text[start : start + self.size] for start in starts]
 

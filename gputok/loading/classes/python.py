@@ -7,16 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from gputok.definition.schema import TOKEN_FLAGS
 from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.classes.trie import check_trie
-from gputok.loading.documents.building import (
-    TOKEN_FLAGS,
-    Json,
-    added_token,
-    replace_regex,
-    special_tokens,
-    vocabulary,
-)
+from gputok.loading.documents.building import Json, added_token, replace_regex, special_tokens, vocabulary
 from gputok.loading.files.config import Config
 from gputok.loading.source import ROLES, Source
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gputok.definition.models.unigram import EXACT_SCORES
+from gputok.errors import UnsupportedTokenizerError
 from gputok.loading.classes.base import TokenizerClass, unknown_class
 from gputok.loading.classes.fast import fast_source, with_declared_tokens
 from gputok.loading.documents.building import (
-    EXACT_SCORES,
     Json,
     new_document,
     replace_text,
@@ -99,7 +100,14 @@ def has_pieces_of_t5(folder: Folder) -> bool:
 
 def _model(folder: Folder) -> SentencePieceModel:
     if folder.document is None:
-        return read_sentencepiece(folder.file("spiece.model"))
+        model = read_sentencepiece(folder.file("spiece.model"))
+        if model.is_bpe:
+            # transformers 5 takes the ranks of its merges for Unigram's scores, which gives other ids.
+            raise UnsupportedTokenizerError(
+                f"the spiece.model of {folder.name} was trained as BPE, and gputok reads such a file only as "
+                "Unigram. If the model also has a tokenizer.json, pass that to from_file"
+            )
+        return model
     pieces = folder.document["model"]["vocab"]
     if not isinstance(pieces, list):
         kind = folder.model_config.get("model_type")

@@ -6,15 +6,14 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+from gputok.definition.schema import TOKEN_FLAGS
+
 Json = dict[str, Any]
 Stage = Literal["normalizer", "pre_tokenizer"]
 SEQUENCE_KEYS: dict[Stage, str] = {"normalizer": "normalizers", "pre_tokenizer": "pretokenizers"}
 _TEXTS = ("$A", "$B")
-TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # Steps of gputok's own: several replacements at once, longest match as a model, and overlapping pieces.
 SUBSTITUTE, GREEDY, FRAMES = "gputok.Substitute", "gputok.Greedy", "gputok.Frames"
-# In a Unigram model whose reference holds the scores as written. `tokenizers` reads some one bit off.
-EXACT_SCORES = "gputok.exact_scores"
 # As a model's unknown token. No vocabulary has it, so an unknown piece raises, in `tokenizers` too.
 NO_UNKNOWN = "gputok.NoUnknown"
 
@@ -103,7 +102,6 @@ def template(
     pairs: bool = True,
 ) -> Json:
     """`before`, the text, `after`. A second text follows with type id 1, and ends in `after` too."""
-
     single = [(piece, 0) for piece in (*before, "$A", *after)]
     second = [(piece, 1) for piece in (*before_second, "$B", *after)]
     return template_of(vocab, single, single + second if pairs else [])

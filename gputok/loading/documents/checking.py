@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gputok.loading.documents.building import (
-    SEQUENCE_KEYS,
-    Json,
-)
+from gputok.loading.documents.building import SEQUENCE_KEYS, Json
 from gputok.loading.documents.portable import from_portable
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gputok.definition.schema import TOKEN_FLAGS
 from gputok.errors import UnsupportedTokenizerError
-from gputok.loading.documents.building import TOKEN_FLAGS, Json, added_token, added_tokens
+from gputok.loading.documents.building import Json, added_token, added_tokens
 from gputok.loading.files.reading import read_json
 from gputok.loading.settings import checked_max_length, checked_side
 from gputok.loading.source import ROLES, Source

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gputok.errors import UnsupportedTokenizerError
-from gputok.loading.documents.building import (
-    Json,
-)
+from gputok.loading.documents.building import Json
 from gputok.loading.files.config import CONFIG_FILE, Config, read_config, read_optional
 from gputok.loading.files.reading import read_document
 from gputok.loading.files.saving import own_section

@@ -1,4 +1,4 @@
-"""The three things that transformers takes from a SentencePiece model file.
+"""The few things that transformers takes from a SentencePiece model file.
 
 The file is a protocol buffer. Reading so little of it by hand saves two dependencies.
 """
@@ -16,9 +16,9 @@ from gputok.loading.files.reading import read_bytes
 # Field numbers in sentencepiece_model.proto: of the model, of a piece, of its trainer and of its normalizer.
 _PIECE, _TRAINER, _NORMALIZER = 1, 2, 3
 _TEXT, _SCORE, _KIND = 1, 2, 3
-_UNK_ID = 40
+_ALGORITHM, _UNK_ID = 3, 40
 _CHARACTER_MAP = 2
-_CONTROL_KIND = 3
+_CONTROL_KIND, _BPE_ALGORITHM = 3, 2
 # The wire types: a number of varying length, bytes with a length before them, and two of fixed size.
 _NUMBER, _BYTES = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -31,6 +31,7 @@ class SentencePieceModel(NamedTuple):
     unk_id: int
     # For the Precompiled normalizer, in base64. Empty if there is none.
     character_map: str
+    is_bpe: bool = False
 
 
 def read_sentencepiece(file: Path) -> SentencePieceModel:
@@ -53,6 +54,7 @@ def _model(content: bytes) -> SentencePieceModel:
         [piece[_TEXT].decode() for piece in pieces if piece.get(_KIND) == _CONTROL_KIND],
         trainer.get(_UNK_ID, 0),
         base64.b64encode(normalizer.get(_CHARACTER_MAP, b"")).decode(),
+        trainer.get(_ALGORITHM) == _BPE_ALGORITHM,
     )
 
 
