@@ -14,8 +14,10 @@ from gputok.errors import UnsupportedTokenizerError
 from gputok.hf.python_classes import to_hf
 from gputok.hf.tokenizer import GputokTokenizer
 from gputok.hf.versions import IS_TRANSFORMERS_4
-from gputok.loading.classes.choosing import CLASS_BY_NAME, class_name_of
+from gputok.loading.classes.bert import BERT, DISTILBERT
+from gputok.loading.classes.choosing import CLASS_BY_NAME, class_name_of, class_of
 from gputok.loading.classes.fast import PLAIN
+from gputok.loading.classes.gpt2 import GPT2, ROBERTA
 from gputok.loading.documents.building import Json
 from gputok.loading.files.config import CONFIG_FILE, read_optional
 from gputok.loading.files.folder import Folder
@@ -29,6 +31,8 @@ _HUB_OPTIONS = ("revision", "cache_dir", "token", "local_files_only", "force_dow
 # The settings that transformers does not have. It gives the others, such as pad_token, to the class.
 _OWN_SETTINGS = ("case", "translate", "split_every", "split_stride", "strict")
 _WITHOUT_EFFECT = ("trust_remote_code", "code_revision", "use_fast", "resume_download")
+# Without a tokenizer.json, transformers 4 builds these in its own way: its <mask> takes the space before it.
+_FROM_TEXT_FILES = (BERT, DISTILBERT, GPT2, ROBERTA)
 _REFUSED = {
     "gguf_file": "pass a folder with tokenizer files",
     "proxies": "set HTTPS_PROXY",
@@ -81,19 +85,21 @@ def _as_in_a_config_file(value: Any) -> Any:
 
 
 def _read_by_transformers(folder: Folder, options: Json) -> Any:
-    """The original, if it is one of transformers' own classes around a tokenizer.json. Else None.
+    """The original, if it is one of transformers' own classes on `tokenizers`. Else None.
 
-    What such a class makes of the file and of its arguments differs between versions, and gputok's own
+    What such a class makes of the files and of its arguments differs between versions, and gputok's own
     reader follows only the newest.
     """
     is_bare = not (folder.config.options or folder.model_config)
-    if folder.document is None or is_bare or folder.class_in_own_code or OWN_KEY in folder.config.options:
+    if is_bare or folder.class_in_own_code or OWN_KEY in folder.config.options:
+        return None
+    if folder.document is None and not (IS_TRANSFORMERS_4 and class_of(folder) in _FROM_TEXT_FILES):
         return None
     extra = read_optional(folder.path / CONFIG_FILE).get("extra_special_tokens")
     if IS_TRANSFORMERS_4 and isinstance(extra, list):
         # transformers 5 wrote the folder, and 4 fails on it.
         return None
-    chosen = class_name_of(folder)
+    chosen = class_name_of(folder, as_installed=True)
     known = CLASS_BY_NAME.get(chosen.name) if chosen else None
     if chosen is None or (known and not known.is_in_transformers_on_tokenizers):
         return None

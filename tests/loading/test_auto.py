@@ -10,7 +10,15 @@ import tokenizers
 import torch
 import transformers
 from Bio.Seq import Seq
-from loading.kit import IS_TRANSFORMERS_4, KMER_ENTRIES, bert_folder, esm_folder, letters_tokenizer, write
+from loading.kit import (
+    BERT_SPECIALS,
+    IS_TRANSFORMERS_4,
+    KMER_ENTRIES,
+    bert_folder,
+    esm_folder,
+    letters_tokenizer,
+    write,
+)
 
 from gputok import AutoTokenizer, UnknownCharacterError, UnsupportedTokenizerError
 
@@ -222,6 +230,24 @@ def test_a_folder_from_transformers_5_loads_beside_4_too(tmp_path):
         write(tmp_path, tokenizer=letters_tokenizer(), tokenizer_config=config)
     )
     assert tok.encode("A<new>") == [2, 5, 9, 3]
+
+
+@pytest.mark.parametrize("model_type", ["distilbert", "roberta", "bart", "longformer", "gpt2"])
+def test_the_installed_version_decides_what_a_model_type_means(model_type, tmp_path):
+    write(
+        tmp_path,
+        config={"model_type": model_type},
+        vocab=[*BERT_SPECIALS, "a", "c", "##c"],
+        merges=["#version: 0.2", "a c", ""],
+    )
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "a", "c", "ac", "\u0120"]
+    write(tmp_path, vocab={token: id for id, token in enumerate(tokens)})
+    ours, theirs = load_both(tmp_path)
+    assert dict(ours("ac <mask> c")) == dict(theirs("ac <mask> c"))
+    theirs.save_pretrained(tmp_path)
+    (tmp_path / "tokenizer_config.json").unlink()
+    ours, theirs = load_both(tmp_path)
+    assert dict(ours("ac <mask> c")) == dict(theirs("ac <mask> c"))
 
 
 def test_a_class_that_only_transformers_knows(tmp_path):

@@ -88,11 +88,14 @@ def class_of(folder: Folder) -> TokenizerClass:
     return known
 
 
-def class_name_of(folder: Folder) -> ClassName | None:
-    """None if the files do not tell. It does not look at the folder's own code."""
+def class_name_of(folder: Folder, as_installed: bool = False) -> ClassName | None:
+    """None if the files do not tell. It does not look at the folder's own code.
+
+    With `as_installed`, the installed transformers decides for every model type, also where 4 and 5 differ.
+    """
     declared = folder.config.options.get("tokenizer_class") or folder.model_config.get("tokenizer_class")
     declared = str(declared).removesuffix("Fast") if declared else None
-    registered, overrules = _class_of_model_type(folder, declared)
+    registered, overrules = _class_of_model_type(folder, declared, as_installed)
     if registered and (overrules or not declared):
         return ClassName(registered, folder.model_config["model_type"])
     if declared:
@@ -100,7 +103,7 @@ def class_name_of(folder: Folder) -> ClassName | None:
     return None if folder.document is None else ClassName(_PLAIN)
 
 
-def _class_of_model_type(folder: Folder, declared: str | None) -> tuple[str | None, bool]:
+def _class_of_model_type(folder: Folder, declared: str | None, as_installed: bool) -> tuple[str | None, bool]:
     """The class that transformers takes for the model type, and whether it does so against a declared one.
 
     gputok knows only the model types that are common in biology. The installed transformers knows the rest.
@@ -108,7 +111,7 @@ def _class_of_model_type(folder: Folder, declared: str | None) -> tuple[str | No
     kind = str(folder.model_config.get("model_type") or "")
     if not kind:
         return None, False
-    if known := CLASS_BY_MODEL_TYPE.get(kind):
+    if not as_installed and (known := CLASS_BY_MODEL_TYPE.get(kind)):
         return known.names[0], known is fast.PLAIN
     if not find_spec("transformers"):
         # A model that comes as code is not in transformers' table, and a plain class leaves no doubt.

@@ -20,7 +20,7 @@ PYTHON_METHODS = (
     "build_inputs_with_special_tokens",
 )
 # In transformers 4 these replace the encoding methods only to check an argument first.
-_ONLY_CHECKING = ("GPT2TokenizerFast", "RobertaTokenizerFast", "BartTokenizerFast")
+_ONLY_CHECKING = ("GPT2TokenizerFast", "RobertaTokenizerFast", "BartTokenizerFast", "LongformerTokenizerFast")
 
 
 def base_named(tokenizer: Any, names: Sequence[str], package: str) -> type | None:
