@@ -53,6 +53,10 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         backend = tokenizers.Tokenizer.from_str(json.dumps(document | {"padding": None, "truncation": None}))
         arguments = transformers_arguments(source) | {"name_or_path": source.name}
         super().__init__(tokenizer_object=backend, **arguments)  # type: ignore[no-untyped-call]
+        if (model := compiled_of(tokenizer).definition.model).kind == "Unigram" and not self._own_step:
+            # JSON can change a score's last bit, and `tokenize` has to break ties as the ids do.
+            pieces = list(zip(model.vocab, model.scores, strict=True))
+            self._tokenizer.model = tokenizers.models.Unigram(pieces, model.unk_id, model.byte_fallback)
         # Assigning a role, unlike passing it, does not add the token.
         for role, token in source.roles.items():
             setattr(self, role, token)
@@ -83,7 +87,7 @@ class GputokTokenizer(PreTrainedTokenizerFast):
         live = serialized(self._tokenizer)
         if not self._own_step:
             model = self._source.document["model"]
-            # `tokenizers` has read the scores back from JSON, which can change their last bit.
+            # Only the source's own model says how its scores are to be read, to the last bit.
             kept = {"model": model} if _pieces(model) and _pieces(model) == _pieces(live["model"]) else {}
             return live | kept | {"padding": None, "truncation": None}
         if self._rules()[:2] != self._first_rules[:2]:

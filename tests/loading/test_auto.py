@@ -250,6 +250,19 @@ def test_the_installed_version_decides_what_a_model_type_means(model_type, tmp_p
     assert dict(ours("ac <mask> c")) == dict(theirs("ac <mask> c"))
 
 
+@pytest.mark.parametrize("name", ["T5Tokenizer", "PreTrainedTokenizerFast"])
+def test_tokens_break_unigram_s_ties_as_the_ids_do(name, tmp_path):
+    rng, texts = np.random.default_rng(0), ["A" * count for count in range(40)]
+    config = {"tokenizer_class": name, "extra_ids": 0}
+    for _ in range(20):
+        pieces = [(token, 0.0) for token in ("<pad>", "</s>", "<unk>", "\u2581")]
+        pieces += [("A" * size, float(np.float32(-size * rng.uniform(0.5, 9)))) for size in (1, 2, 3)]
+        core = tokenizers.Tokenizer(tokenizers.models.Unigram(pieces, 2))
+        ours, theirs = load_both(write(tmp_path, tokenizer=core, tokenizer_config=config))
+        assert ours(texts).input_ids == theirs(texts).input_ids
+        assert list(map(ours.tokenize, texts)) == list(map(theirs.tokenize, texts))
+
+
 def test_a_class_that_only_transformers_knows(tmp_path):
     config = {"tokenizer_class": "MPNetTokenizer", "do_lower_case": False, "chat_template": "{{ 1 }}"}
     ours, theirs = load_both(write(tmp_path, tokenizer=bert_core(), tokenizer_config=config))
