@@ -26,7 +26,11 @@ from benchmarks.compare.report import Growth, Table
 from benchmarks.compare.workloads import Workload
 
 ROOT = Path(__file__).parents[2]
-PROGRAMS = {"loader": "benchmarks.loader", "command-line": "benchmarks.command_line"}
+PROGRAMS = {
+    "loader": "benchmarks.loader",
+    "labelled": "benchmarks.labelled",
+    "command-line": "benchmarks.command_line",
+}
 RACES = ("workloads", "sweep", "growth")
 # The sweep drops a contestant whose next call would take longer than this.
 LONGEST_CALL_SECONDS = 3
@@ -53,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
         help="where tokenizers 1.0 is installed (default: build/tokenizers-1)",
     )
     parser.add_argument(
-        "--quick", action="store_true", help="a rehearsal on small input, without loader and command line"
+        "--quick", action="store_true", help="a rehearsal of the first three parts, on small input"
     )
     arguments = parser.parse_args()
     arguments.parts = arguments.parts or (RACES if arguments.quick else (*RACES, *PROGRAMS))
