@@ -17,8 +17,18 @@ settings.register_profile(
 settings.register_profile("exploring", settings.get_profile("seeded"), derandomize=False)
 settings.load_profile("seeded")
 
+# These take a minute or more each. Started last, one would leave the other cores idle.
+SLOW_FILES = (
+    "test_without_a_gpu.py",
+    "test_parity.py",
+    "test_triton.py",
+    "test_ray.py",
+    "test_frameworks.py",
+)
+
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
     for item in items:
         if "triton" in item.nodeid:
             item.add_marker(pytest.mark.triton)

@@ -33,12 +33,12 @@ def outputs_asked_for(options):
 
 
 def check_batch(route, tok, core, document, data):
-    texts = data.draw(st.lists(s.texts, min_size=1, max_size=4), "texts")
+    texts = data.draw(st.lists(s.texts, min_size=1, max_size=4), label="texts")
     pairs = None
     if data.draw(s.rarely):
         # The reference builds every pair of overflow windows.
         texts, pairs = [text[:20] for text in texts], [data.draw(s.texts)[:20] for _ in texts]
-    options = data.draw(s.options(core, bool(pairs)), "options")
+    options = data.draw(s.options(core, bool(pairs)), label="options")
     try:
         expected = reference_batch(core, texts, pairs, options, tok.pad_token_id)
     except BaseException as error:
