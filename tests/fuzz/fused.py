@@ -14,6 +14,8 @@ from gputok.kernels.torch_objective import place_and_label
 
 # Around a turn and a block of objective_loops.h. The judge makes a pass for each step of a span.
 SPANS = [*[1] * 40, *[2, 3, 7] * 12, 63, 65, 1025]
+# On both sides of 128, below which a block keeps its ids in bytes. They fit every output type.
+IDS = [4, 5, 6, 127, 128, 255]
 STORED_TYPES = [np.uint8, np.int16, np.uint16, np.int32, np.int64]
 
 
@@ -27,7 +29,8 @@ def _objective(choices, has_text):
     wanted, masking, weights = _table(choices, [1, 1, 0], np.uint8), None, None
     if choices.flag():
         thresholds = sorted(choices.below(17) << (c.DRAW_BITS - 4) for _ in range(3))
-        masking = c.Masking(choices.pick(SPANS), *thresholds, 4, _table(choices, [5, 6, 127], np.int32))
+        mask_id, replacements = choices.pick(IDS), _table(choices, IDS, np.int32)
+        masking = c.Masking(choices.pick(SPANS), *thresholds, mask_id, replacements)
     elif choices.flag():
         wanted = None
     if choices.flag():

@@ -11,6 +11,8 @@ from support.kit import ROUTES, reference_ids
 
 from gputok import Tokenizer
 from gputok.data import read_sequences
+from gputok.io import gather
+from gputok.kernels import contract, torch_objective
 
 LETTERS = specimens.document({"type": "BPE", "merges": []}, [*"ACGT"])
 
@@ -30,6 +32,24 @@ def test_seeds_and_changes(target):
         data[at : at + rng.randrange(3)] = other[source : source + rng.randrange(4)]
         accepted.append(target.check(bytes(data)))
     assert set(accepted) == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "wrong", "complaint"),
+    [
+        (contract, "DRAW_STEP", 1, "values|labels"),
+        (torch_objective, "IGNORED", -1, "labels"),
+        (torch_objective, "loss_weights", lambda labels, *_: labels * 0.0, "weights"),
+        (gather, "copy_windows", lambda *_: 1, None),
+    ],
+    ids=["draws", "labels", "weights", "gather"],
+)
+def test_the_seeds_reach_the_judges_of_the_native_target(monkeypatch, owner, name, wrong, complaint):
+    """A planted bug in the C's judge, or in its place, must be found."""
+    monkeypatch.setattr(owner, name, wrong)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in native.seeds():
+            native.check(seed)
 
 
 def load_with_config(name="tokenizer_config.json", **config):
