@@ -86,7 +86,14 @@ def check(data):
     alphabets = [CHARACTERS, CHARACTERS, "ab", "aab c", "a\n", "stßS"]
     texts = ["".join(rng.choices(rng.choice(alphabets), k=rng.randrange(12))) for _ in range(40)]
     # This raises if gputok has accepted a pattern that Oniguruma does not.
-    expected = reference_of(document).encode_batch(texts, add_special_tokens=False)
+    reference = reference_of(document)
+    try:
+        expected = reference.encode_batch(texts, add_special_tokens=False)
+    except BaseException as error:
+        # Oniguruma gives up after too much backtracking, with a panic whose class no module exports.
+        if "retry-limit-in-match" not in str(error):
+            raise
+        return False
     with warnings.catch_warnings(action="ignore"):
         got = tok(texts, padding=False, add_special_tokens=False, return_offsets_mapping=True).offset_mapping
     for text, ours, theirs in zip(texts, got, expected, strict=True):
