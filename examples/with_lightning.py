@@ -19,6 +19,7 @@ from transformers import BertConfig, BertForMaskedLM
 from gputok import Batch, Tokenizer
 from gputok.data import Loader, MaskedLM, Windows
 
+BATCH_SIZE = 8
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
@@ -38,11 +39,12 @@ class Model(lightning.LightningModule):
         return torch.optim.AdamW(self.parameters(), lr=2e-3)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        # Lightning ends an epoch by its own count of batches, which means nothing on other devices.
+        # Lightning ends an epoch by its own count of batches, which means nothing once batches differ.
         loop = checkpoint["loops"]["fit_loop"]
-        if loop["state_dict"]["combined_loader"][0]["settings"]["world_size"] != self.trainer.world_size:
+        saved = loop["state_dict"]["combined_loader"][0]["settings"]
+        if (saved["world_size"], saved["batch_size"]) != (self.trainer.world_size, BATCH_SIZE):
             counts = loop["epoch_loop.batch_progress"]["current"]
-            counts.update(dict.fromkeys(counts, 0))
+            counts.update({name: count - counts["ready"] for name, count in counts.items()})
 
 
 def main() -> None:
@@ -70,8 +72,8 @@ def main() -> None:
     model = Model(len(tok))
     trainer.fit(
         model,
-        Loader(training, tok, batch_size=8, objective=MaskedLM(), shuffle=True),
-        Loader(validation, tok, batch_size=8, objective=MaskedLM(), evaluation=True),
+        Loader(training, tok, batch_size=BATCH_SIZE, objective=MaskedLM(), shuffle=True),
+        Loader(validation, tok, batch_size=BATCH_SIZE, objective=MaskedLM(), evaluation=True),
         ckpt_path="last",
     )
     if trainer.is_global_zero:

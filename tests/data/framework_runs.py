@@ -46,7 +46,7 @@ def run_rank(environment, arguments):
     runpy.run_path(os.environ["EXAMPLE"])["main"]()
 
 
-def run(name, genome, folder, checkpoints, ranks, killed_at=-1):
+def run(name, genome, folder, checkpoints, ranks, killed_at=-1, save_every=SAVE_EVERY):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     shared = {
@@ -56,7 +56,7 @@ def run(name, genome, folder, checkpoints, ranks, killed_at=-1):
         "KILLED_AT_STEP": killed_at,
     }
     arguments = [genome, folder / checkpoints, "--held-out=held", f"--epochs={EPOCHS}"]
-    arguments += [f"--save-every={SAVE_EVERY}"]
+    arguments += [f"--save-every={save_every}"]
     if "lightning" in Path(os.environ["EXAMPLE"]).name:
         # Lightning sets no RANK. In the unbroken run it starts the second process itself.
         arguments += [f"--devices={ranks}"]
@@ -92,6 +92,9 @@ def main(example, genome, folder):
         run("on three", genome, folder, "third", 3)
     if "lightning" in Path(example).name:
         run("on one", genome, folder, "fourth", 1)
+        # The checkpoint is that of the first epoch's last batch.
+        run("killed early", genome, folder, "fifth", 2, killed_at=8, save_every=6)
+        run("from an end", genome, folder, "fifth", 1)
 
 
 if __name__ == "__main__":

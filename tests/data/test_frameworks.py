@@ -71,6 +71,8 @@ def test_ranks_epochs_and_resuming(dna, write, tmp_path, framework):
     if framework == "lightning":
         on_one = draws(tmp_path, "on one", dna)
         assert joined(on_one[:8]) == joined(unbroken[8:12]) and joined(on_one[8:]) == epochs[2]
+        from_an_end = draws(tmp_path, "from an end", dna)
+        assert [joined(from_an_end[:12]), joined(from_an_end[12:])] == epochs[1:]
         assert (tmp_path / "first/model/tokenizer.json").exists()
     if framework == "accelerate":
         assert output.count(f"on {HELD_OUT} windows") == 3 + 1 + 2 + 2

@@ -137,6 +137,8 @@ class Loader:
         self._progress = Progress()
         # Whether the next pass goes on from `_progress`, as after `load_state_dict`.
         self._is_resuming = False
+        # Where the latest `load_state_dict` put it.
+        self._loaded = Place()
         # Whether a pass has been made since `set_epoch`; and whether the user was warned of a second.
         self._has_passed = self._has_warned = False
 
@@ -225,10 +227,13 @@ class Loader:
         )
 
     def _warn_of_an_unfinished_epoch(self) -> None:
-        progress = self._progress
-        if progress.place.earlier and self._steps is None and isinstance(self._source, IndexedSource):
+        progress, place, loaded = self._progress, self._progress.place, self._loaded
+        # After a state from an epoch's last batch, Lightning carries its count into the next epoch.
+        follows_a_change = place.number == loaded.number + 1 and None not in (place.batching, loaded.batching)
+        is_at_risk = place.earlier or (follows_a_change and place.batching != loaded.batching)
+        if is_at_risk and self._steps is None and isinstance(self._source, IndexedSource):
             rank = self._share.within(current_job()).rank
-            if (unseen := self._source.rounds(progress.place, rank) - progress.rounds) > 0:
+            if (unseen := self._source.rounds(place, rank) - progress.rounds) > 0:
                 warn(
                     f"the resumed epoch was left with {unseen} batches to go. Lightning does that after a "
                     "change of GPUs or batch size, unless its batch counter is reset: see docs/training.md"
@@ -267,7 +272,7 @@ class Loader:
         [['C', 'G']]
         """
         self._progress = state.load(state_dict, self._identity(), self.dataset)
-        self._is_resuming, self._has_passed = True, False
+        self._loaded, self._is_resuming, self._has_passed = self._progress.place, True, False
         self._source.set_epoch(self._progress.place)
 
     def _identity(self) -> Identity:

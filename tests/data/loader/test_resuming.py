@@ -171,6 +171,16 @@ def test_the_length_of_a_resumed_epoch_and_leaving_it_early(dna):
     assert len(resumed) == 9
 
 
+def test_leaving_early_the_epoch_after_a_change_of_size_warns(dna):
+    saved, resumed = (Loader(NUMBERED, dna, batch_size=size) for size in (10, 5))
+    list(saved)
+    resumed.load_state_dict(saved.state_dict())
+    resumed.set_epoch(1)
+    list(islice(resumed, len(resumed) - 3))
+    with pytest.warns(UserWarning, match="3 batches to go"):
+        resumed.set_epoch(2)
+
+
 def test_the_length_after_resuming_on_fewer_ranks_suits_the_later_epochs(dna):
     (saved, _) = on_ranks(NUMBERED, dna, 2, batch_size=2)
     list(islice(saved, 5))
