@@ -114,12 +114,13 @@ class IndexedSource:
             return CountPlan(remainder, size.room // int(size.costs(np.array([fixed]))[0]), dealer)
         lengths = partial(self._lengths.at, draws=self._reading.draws(place))
         is_whole = len(remainder) == remainder.count
-        if is_whole and remainder.shuffle and not place.is_format_1:
+        epochs_differ = remainder.shuffle or (self._dataset.reorders and not self._reading.evaluation)
+        if is_whole and epochs_differ and not place.is_format_1:
             return TokenPlan(remainder, size, dealer, lengths, least=partial(self._steady_count, place, size))
         return TokenPlan(remainder, size, dealer, lengths, in_one_pool=is_whole and place.is_format_1)
 
     def _steady_count(self, place: Place, budget: Budget, needed: int) -> int:
-        """A number of batches that hardly any shuffled epoch exceeds, so that all can have just that many.
+        """A number of batches that hardly any epoch exceeds, so that all can have just that many.
 
         Frameworks ask for the length once. They cut a longer epoch short, and never see a shorter one end.
         """

@@ -13,7 +13,7 @@ from data.samples import AUGMENTED, NUMBERED, TEXTS, Computed, Stream, flat, num
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from gputok import Tokenizer
-from gputok.data import CausalLM, Loader, MaskedLM, Windows
+from gputok.data import CausalLM, Loader, MaskedLM, Mixture, Windows
 from gputok.data.datasets.base import SequenceDataset
 from gputok.data.raw_batch import RawBatch, Sequences
 
@@ -213,6 +213,15 @@ def test_epochs_have_new_batch_mates_and_equally_many_batches(dna, packed):
         mates.append({pair for batch in batches for pair in combinations(sorted(batch), 2)})
         counts |= {len(batches), len(loader)}
     assert len(counts) == 1 and len(mates[0] & mates[1]) < 0.45 * len(mates[0])
+
+
+def test_an_unshuffled_mixture_has_as_many_batches_in_every_epoch(dna):
+    texts = ["A" * (3 + at * 37 % 58) for at in range(100)]
+    loader, counts = Loader(Mixture([texts]), dna, max_tokens=100, packed=True), set()
+    for epoch in range(8):
+        loader.set_epoch(epoch)
+        counts.add(len(list(loader)))
+    assert counts == {len(loader)}
 
 
 def test_a_sample_that_is_too_long_is_found_before_the_first_batch(dna):
