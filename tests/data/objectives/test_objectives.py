@@ -64,6 +64,21 @@ def test_only_sequence_is_chosen_or_drawn(cased, letters, expected):
     assert torch.equal(batch.input_ids[~chosen], every_id["input_ids"][~chosen])
 
 
+def test_atoms_in_brackets_are_sequence_and_names_are_not():
+    atoms = ["C", "[C@@H]", "[nH]", "[13CH3:2]", "[Fe+2]", "[=N+1]", "[#Branch1]", "[-/Ring2]"]
+    names = ["[MASK]", "[BOS]", "[unused1]", "[nop]"]
+    tok = Tokenizer.from_vocab([*atoms, *names], pattern=r"\[[^]]+]|.", mask_token="[MASK]")
+    labels = MaskedLM(1.0)(tok("".join(atoms + names)), tok).labels
+    assert labels.tolist() == [[*range(len(atoms)), X, X, X, X]]
+
+
+@pytest.mark.parametrize(("name", "letters"), [("rna", "ACGT"), ("dna", "ACGU")])
+def test_letters_of_the_other_molecule_warn(name, letters):
+    tok = Tokenizer.from_pretrained(name)
+    with pytest.warns(UserWarning, match=f"letters= has {letters[-1]}, but the vocabulary has"):
+        CausalLM(letters=letters)(tok("ACGT"), tok)
+
+
 def test_esm_vocabulary_is_sequence_although_its_tokens_are_added(tmp_path):
     (tmp_path / "vocab.txt").write_text(
         "\n".join(["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERT", "<null_1>", "<mask>"])
