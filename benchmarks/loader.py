@@ -137,12 +137,12 @@ def next_epoch(loader: Loader) -> float:
     return megatokens_per_second(loader, BATCHES)
 
 
-def floor_of(loader: Loader) -> Callable[[], float]:
-    """Only fills one batch's tensors, again and again."""
-    tensors = [value.clone() for value in next(iter(loader)).values() if torch.is_tensor(value)]
+def only_filling(loader: Loader, copies: int) -> Callable[[], float]:
+    """Only fills the tensors of this many copies of a batch, in turn."""
+    batch = [value for value in next(iter(loader)).values() if torch.is_tensor(value)]
     filled = (
         {"labels": max([tensor.fill_(1) for tensor in tensors], key=torch.numel)}
-        for _ in itertools.repeat(None)
+        for tensors in itertools.cycle([tensor.clone() for tensor in batch] for _ in range(copies))
     )
     return lambda: megatokens_per_second(filled, BATCHES)
 
@@ -172,7 +172,9 @@ def measure_speed(path: Path, tok: Tokenizer) -> bool:
     check_same_work({"gputok": plain, "NumPy": numpy_loader(path, size, tok), "usual": usual}, windows, tok)
     ours = our_loaders(path, tok)
     runs = {name: partial(next_epoch, loader) for name, loader in ours.items()}
-    runs |= {f"floor {name}": floor_of(loader) for name, loader in ours.items()}
+    runs |= {f"floor {name}": only_filling(loader, 1) for name, loader in ours.items()}
+    # A training loop holds one batch while the next is written, and two may not fit the cache that one does.
+    runs |= {f"two {name}": only_filling(loader, 2) for name, loader in ours.items()}
     peers = {
         "Masked, hand-written NumPy": lambda: megatokens_per_second(numpy_loader(path, size, tok), BATCHES),
         "Masked, pyfaidx and transformers": lambda: megatokens_per_second(usual, 1),
@@ -186,7 +188,8 @@ def measure_speed(path: Path, tok: Tokenizer) -> bool:
     print(f"{ROWS} rows of {LENGTH:,} bases a batch, in M tokens/s, median of {ROUNDS} rounds")
     for name in ours:
         print(
-            f"{name:34} {median(name):7,.0f}  {median(name, f'floor {name}'):.2f} of the floor (target 0.5)"
+            f"{name:34} {median(name):7,.0f}  {median(name, f'floor {name}'):.2f} of the floor (target 0.5), "
+            f"{median(name, f'two {name}'):.2f} of filling two batches in turn"
         )
     for name in peers:
         print(f"{name:34} {median(name):7,.1f}  gputok is {median(MAIN, name):,.1f}x")
