@@ -1,4 +1,4 @@
-"""gputok beside its peers on a CPU. Prints Markdown, and takes about six minutes.
+"""gputok beside its peers on a CPU. Prints Markdown, and takes about eight minutes.
 
     pip install transformers tokenizers==0.23.3 tokie gigatoken kitoken seqpro
     pip install matplotlib biopython pyfaidx pyarrow
