@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
 from string import ascii_letters
 from typing import Literal, NamedTuple
@@ -14,7 +14,6 @@ from gputok.kernels.tables import Tables
 from gputok.losses import Fix
 
 _AMINO_ACIDS = frozenset("ACDEFGHIKLMNPQRSTVWY")
-ALIGNMENT_MARKS = "-U"
 _SAME_BASE = {"U": "T", "T": "U"}
 
 
@@ -27,7 +26,12 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def of(cls, text: bytes) -> Surroundings:
-        return cls(text != text.lower(), any(mark in text for mark in ALIGNMENT_MARKS.encode()))
+        return cls(text != text.lower(), suggests_alignment(text.decode("latin-1")))
+
+
+def suggests_alignment(characters: Container[str]) -> bool:
+    """A U beside a T is a stray letter in DNA, and no sign of RNA."""
+    return "-" in characters or ("U" in characters and "T" not in characters and "t" not in characters)
 
 
 class Fixes:

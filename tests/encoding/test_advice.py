@@ -38,6 +38,7 @@ def advice(letters, text):
         ("ACGUN-", "ACguA", None),
         ("ACGTUN", "AUgcA", None),
         ("ACGTN-", "A-gtA", None),
+        ("ACGTUN", "AUgtA", 'case="upper"'),
         ("ACGUN", "acgu", 'case="upper"'),
         # N is a knight here.
         ("KQRBN", "KJ", None),

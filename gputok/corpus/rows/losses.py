@@ -7,7 +7,7 @@ import shlex
 from typing import Any, TypedDict
 
 from gputok.encoding.compiled_tokenizer import CompiledTokenizer
-from gputok.encoding.fixes import ALIGNMENT_MARKS, Surroundings
+from gputok.encoding.fixes import Surroundings, suggests_alignment
 from gputok.io.shards.counts import Counts, Location, describe_location
 from gputok.losses import Losses, SettingValue, list_losses
 
@@ -47,7 +47,7 @@ def describe_loss(loss: ReportedLoss) -> str:
 def surroundings(losses: Losses[Any], characters: int, file: str) -> Surroundings:
     """Judged without the text: a tokenizer that loses lower case kept a good part of it as capitals."""
     lower_case = sum(loss.times for loss in list_losses(losses) if loss.character.islower())
-    may_be_aligned = bool(_ALIGNMENT_FILE.search(file)) or not losses.first.keys().isdisjoint(ALIGNMENT_MARKS)
+    may_be_aligned = bool(_ALIGNMENT_FILE.search(file)) or suggests_alignment(losses.first)
     return Surroundings(lower_case < 0.9 * characters, may_be_aligned)
 
 
