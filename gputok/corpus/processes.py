@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 from collections.abc import Generator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
 import torch
@@ -22,12 +22,9 @@ def run_in_processes(task: Task, shards: Sequence[Shard], jobs: int) -> Generato
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(min(jobs, len(shards)), context, _start_worker)
     try:
-        # Workers inherit the mask, so Ctrl-C cannot raise in them while they import torch.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            futures = {pool.submit(encode_shard, task, shard): shard for shard in shards}
-        finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        # Ctrl-C raises only in the main thread, where it could leave a worker half started.
+        with ThreadPoolExecutor(1) as starter:
+            futures = starter.submit(_submit_all, pool, task, shards).result()
         for future in as_completed(futures):
             yield futures[future], future.result()
     except BrokenProcessPool as error:
@@ -36,6 +33,12 @@ def run_in_processes(task: Task, shards: Sequence[Shard], jobs: int) -> Generato
         ) from error
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _submit_all(pool: Executor, task: Task, shards: Sequence[Shard]) -> dict[Future[Receipt], Shard]:
+    # Workers inherit this thread's mask, so Ctrl-C cannot raise in them while they import torch.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    return {pool.submit(encode_shard, task, shard): shard for shard in shards}
 
 
 def _start_worker() -> None:
