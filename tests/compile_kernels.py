@@ -4,8 +4,8 @@
     python tests/compile_kernels.py sm_90 --all     # every variant, for one target
 
 It calls gputok as a user would, above a Triton driver that launches nothing. It fails if a kernel does not
-compile, is never reached, spills registers, has more threads than items or compiles again for another shape,
-or if the main path's stores are narrow.
+compile, is never reached, spills more than two registers, has more threads than items or compiles again for
+another shape, or if the main path spills at all or its stores are narrow.
 For gfx942, Triton before 3.5 needs LLVM's ld.lld, named in TRITON_HIP_LLD_PATH.
 """
 
@@ -34,6 +34,8 @@ from gputok.data import CausalLM, Loader, MaskedLM
 EXTRAS = {"return_offsets_mapping": True, "return_token_type_ids": True}
 # Rows, bytes in a row, and bytes by which the tensor is off its alignment.
 SHAPES = ((1, 1, 0), (3, 150, 1), (16, 64, 0), (1, 300_001, 3), (2048, 151, 0))
+# Bytes. NVIDIA's assembler may spill two registers to fit more warps. A cap stops that, and fits far fewer.
+CHOSEN_SPILL = 8
 
 
 def encode(tok, rows, width, misalignment=0, **options):
@@ -112,7 +114,8 @@ def problems_on(target, every_variant):
             continue
         registers, spilled = registers_and_spills(binaries[0])
         print(f"{target}: {registers} registers, {count_wide_stores(binaries[0])} wide stores: {variant}")
-        if spilled:
+        is_main = any(binary.signature.variant() == variant for binary in main_path)
+        if spilled > (0 if is_main else CHOSEN_SPILL):
             yield f"{variant} spills {spilled} bytes"
 
 
