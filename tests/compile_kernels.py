@@ -10,6 +10,7 @@ For gfx942, Triton before 3.5 needs LLVM's ld.lld, named in TRITON_HIP_LLD_PATH.
 """
 
 import argparse
+import faulthandler
 import os
 import re
 import subprocess
@@ -36,6 +37,8 @@ EXTRAS = {"return_offsets_mapping": True, "return_token_type_ids": True}
 SHAPES = ((1, 1, 0), (3, 150, 1), (16, 64, 0), (1, 300_001, 3), (2048, 151, 0))
 # Bytes. NVIDIA's assembler may spill two registers to fit more warps. A cap stops that, and fits far fewer.
 CHOSEN_SPILL = 8
+# A target takes a minute or two. A compiler that hangs must end the run, and show the kernel.
+SECONDS_A_TARGET = 900
 
 
 def encode(tok, rows, width, misalignment=0, **options):
@@ -56,6 +59,7 @@ def launch_every_kernel(every_variant):
             encode(tokenizers[name], 2, width, **fixed(16))
     encode(tokenizers["6-mers"], 2, 50)
     load(tokenizers["dna"], MaskedLM(softmask_weight=0.5), packed=True)
+    load(tokenizers["dna"], CausalLM())
     load(tokenizers["6-mers"], CausalLM(), **fixed(600))
     if every_variant:
         load(tokenizers["dna"], CausalLM(softmask_weight=0.5), **fixed(600))
@@ -97,6 +101,7 @@ def count_wide_stores(binary):
 
 
 def problems_on(target, every_variant):
+    faulthandler.dump_traceback_later(SECONDS_A_TARGET, exit=True)
     variants, main_path = compile_for(target, every_variant)
     is_nvidia = TARGETS[target].backend == "cuda"
     if is_nvidia and not any(map(count_wide_stores, main_path)):

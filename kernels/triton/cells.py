@@ -183,6 +183,15 @@ def write_cells(
 
 
 @device_function
+def end_differently() -> None:
+    """Goes last in one of two branches that both call `write_cells`. Its barrier orders nothing.
+
+    For AMD, Triton before 3.6 merges branches that end alike, and with these it never finishes.
+    """
+    tl.debug_barrier()
+
+
+@device_function
 def position_in_row(column: tl.tensor, length: tl.tensor, width: tl.tensor, pad_left: tl.tensor) -> tl.tensor:
     """Negative for padding on the left."""
     return column - tl.where(pad_left != 0, width.to(column.dtype) - length, 0)

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from gputok.kernels.triton.cells import Row, Template, key_of, length_of, position_in_row, write_cells
+from gputok.kernels.triton.cells import (
+    Row,
+    Template,
+    end_differently,
+    key_of,
+    length_of,
+    position_in_row,
+    write_cells,
+)
 from gputok.kernels.triton.common import provided
 from gputok.kernels.triton.entries import span_of
 from gputok.kernels.triton.launch import device_function, kernel
@@ -116,4 +124,5 @@ def write_clean_rows(
     else:
         later = (column.to(tl.uint32) // columns.to(tl.uint32)).to(tl.int32)
         lowest = write_clean_cells(first_row + later, column - later * columns, tile, KIND, SIZE, BITS)
+        end_differently()
     tl.store(flags + tl.program_id(0), (lowest < 0).to(tl.int8))

@@ -19,6 +19,7 @@ from gputok.kernels.tables import Int64s
 from gputok.kernels.triton.cells import (
     Row,
     Template,
+    end_differently,
     is_lower_case_letter,
     key_of,
     length_of,
@@ -237,9 +238,11 @@ def place(
         last_row = packed_row(plan, first + last_lane, first_row, rows - first_row)
         row = packed_row(plan, column.to(tl.int64), first_row, last_row - first_row + 1)
         place_cells(row, column, tile, KIND, PACKED, HAS_PAIRS)
+        end_differently()
     else:
         later = column // width.to(INDEX)
         place_cells(first_row + later, column - later * width.to(INDEX), tile, KIND, PACKED, HAS_PAIRS)
+        end_differently()
 
 
 def place_tokens(
