@@ -35,7 +35,7 @@ from gputok.data import CausalLM, Loader, MaskedLM
 EXTRAS = {"return_offsets_mapping": True, "return_token_type_ids": True}
 # Rows, bytes in a row, and bytes by which the tensor is off its alignment.
 SHAPES = ((1, 1, 0), (3, 150, 1), (16, 64, 0), (1, 300_001, 3), (2048, 151, 0))
-# Bytes. NVIDIA's assembler may spill two registers to fit more warps. A cap stops that, and fits far fewer.
+# Bytes. NVIDIA's assembler may spill two registers to fit more warps, in other kernels with each version.
 CHOSEN_SPILL = 8
 # A target takes a minute or two. A compiler that hangs must end the run, and show the kernel.
 SECONDS_A_TARGET = 900

@@ -79,7 +79,7 @@ def write_clean_cells(
     return tl.min(ids)
 
 
-@kernel(512, warps=2, interpreted_size=8192)
+@kernel(512, warps=2, interpreted_size=8192, registers=168)
 def write_clean_rows(
     values: tl.tensor,
     targets: tl.tuple,
