@@ -24,7 +24,10 @@ NOT_ON_THE_LOWEST = (
     *("loading", "kernels", "gpu", "benchmarks", "safety"),
     *("test_manual.py", "data/test_fine_tuning_examples.py"),
 )
-NEED_TRANSFORMERS = ("datasets_reads", "trainer", "do_not_see", "no_glue", "to_hf", "AutoTokenizer")
+NEED_TRANSFORMERS = (
+    *("datasets_reads", "trainer", "do_not_see", "no_glue", "to_hf", "AutoTokenizer"),
+    *("ranks_epochs_and_resuming", "skip_first_batches", "unpacked_states"),
+)
 BESIDE_TRANSFORMERS = """
 import gputok, kernels, transformers
 assert "gputok" not in kernels.__file__
