@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputok.kernels import tables
-from gputok.kernels.contract import Layout
 
 def available_isas() -> list[str]:
     """The instruction sets that this CPU has, best first."""
@@ -73,10 +72,8 @@ class Tokens:
     def gather(self, out: NDArray[np.int64], /) -> None:
         """Write int64 [3, count]: lengths, starts within `out` and zeros. Then the texts, end to end."""
 
-    def place(
-        self, layout: Layout, outputs: tuple[object, ...], keys: NDArray[np.int64] | None, /
-    ) -> tuple[Block, Block | None, Block | None, Block | None, Block | None]:
-        """`outputs` is what `_flat` in backend.py makes. Gives the fields of `Placed`."""
+    def place(self, *fields: object) -> tuple[Block, Block | None, Block | None, Block | None, Block | None]:
+        """From those of a `Layout`, the result of `_flat` in backend.py and the keys, to those of `Placed`."""
 
 @final
 class Tables:

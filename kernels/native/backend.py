@@ -109,7 +109,7 @@ class NativeTokens:
 
     def place(self, layout: Layout, outputs: Outputs) -> Placed:
         dtype, shape = NUMPY_TYPES[outputs.channel.dtype], output_shape(layout, outputs.channel)
-        values, mask, positions, labels, weights = self.core.place(layout, _flat(outputs), outputs.keys)
+        values, mask, positions, labels, weights = self.core.place(*layout, _flat(outputs), outputs.keys)
         return Placed(
             torch.from_numpy(np.ndarray(shape, dtype, values)),
             None if mask is None else torch.from_numpy(np.ndarray(shape, dtype, mask)),
@@ -132,7 +132,7 @@ def place_each(
     written = [(at, names[at], dtypes[at]) for at in range(len(wanted)) if wanted[at]]
     array, tensor = np.ndarray, torch.from_numpy
     for tokens, layout, keys in parts:
-        blocks, named = tokens.place(layout, flat, keys), kind()
+        blocks, named = tokens.place(*layout, flat, keys), kind()
         shape = (1, layout.width) if layout.packed else layout[:2]
         for at, name, item in written:
             named[name] = tensor(array(shape, item, blocks[at]))

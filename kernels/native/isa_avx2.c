@@ -40,10 +40,12 @@ TARGET INLINE Bytes look_up_half(const __m256i *rows, Bytes bytes) {
 }
 
 TARGET INLINE Bytes map_bytes(const Map *map, Bytes bytes) {
-    /* Letters all lie in the upper half. */
-    __m256i is_upper = _mm256_add_epi8(bytes, bytes), upper = look_up_half(map->rows + 4, bytes);
-    if (__builtin_expect(_mm256_movemask_epi8(is_upper) == -1, 1)) return upper;
-    return _mm256_blendv_epi8(look_up_half(map->rows, bytes), upper, is_upper);
+    /* Letters all lie in the upper half, and the ids of most alphabets in the lower. */
+    const __m256i is_upper = _mm256_add_epi8(bytes, bytes);
+    const int uppers = _mm256_movemask_epi8(is_upper);
+    if (uppers == -1) return look_up_half(map->rows + 4, bytes);
+    const __m256i lower = look_up_half(map->rows, bytes);
+    return uppers ? _mm256_blendv_epi8(lower, look_up_half(map->rows + 4, bytes), is_upper) : lower;
 }
 
 TARGET INLINE Bytes reversed(Bytes bytes) {

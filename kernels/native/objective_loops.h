@@ -1,13 +1,15 @@
 /* Rows placed together with their objective, for loops.h. ../torch_objective.py states the same in tensor ops.
  *
- * A row goes through in blocks. Its ids are placed in a small buffer that stays in the nearest cache. One loop then
- * reads that, draws, and writes ids, labels and mask, so that the arithmetic runs while the stores drain. Ids below
- * 128 stay bytes until they are stored, four times as many to a vector. The loops over a block are C without
- * branches, which the compiler turns into each instruction set's vectors.
+ * A row goes through in blocks. One loop reads a block's ids, draws, and writes ids, labels and mask, so that the
+ * arithmetic runs while the stores drain. It reads the inside of a long direct text where it lies, and all else from a
+ * copy in the nearest cache. Ids below 128 stay bytes until they are stored, four times as many to a vector. The loops
+ * over a block are C without branches, which the compiler turns into each instruction set's vectors.
  */
 
-/* A longer row starts with a short block, so that the others start at whole turns of the output, and are aligned. */
-#define BLOCK 1024
+/* A longer row starts with a short block, so that the others start at a cache line of the output. */
+#define BLOCK 2048
+/* A block that is read in place is shorter: streamed stores stand still while its tokens are replaced. */
+#define SHORT_BLOCK 512
 /* Loops take this many cells at a turn, and none has a scalar rest, which would double the time of a short row. */
 #define TURN 64
 /* How many cells ahead the outputs' cache lines are asked for. Three streams at once outrun the CPU's own guesses. */
@@ -16,15 +18,23 @@
 /* What becomes of a token. Each but the first has a label. */
 enum { UNCHOSEN, KEPT, REPLACED, MASKED };
 
+/* The cells of a turn that are still to be replaced. */
+typedef struct { uint64_t cells; int64_t first; } Pending;
+#define QUEUE (2 * BLOCK / TURN)
+
 typedef struct {
     int64_t at, position, count; /* the first cell, its place in its row, and how many cells */
-    bool is_narrow;              /* the ids are in `narrow`, and not in `wide` */
     uint64_t key;                /* these two are the row's, under masking */
     Thresholds thresholds;
-    /* One token more than `count` where the labels are shifted. Nothing after them is wanted. */
-    _Alignas(64) int32_t wide[BLOCK + 2 * TURN];
+    /* Its ids, for whole turns and one more where the labels are shifted: `map` of `bytes` or, without those, `ids`. */
+    const uint8_t *bytes;
+    const ByteMap *map;
+    const int32_t *ids;
+    Pending queue[QUEUE]; /* a ring */
+    size_t queued;
+    _Alignas(64) int32_t wide[BLOCK + 2 * TURN]; /* these two hold ids that cannot be read where they lie */
     _Alignas(64) uint8_t narrow[BLOCK + 2 * TURN];
-    _Alignas(64) uint8_t wanted[BLOCK + 2 * TURN];
+    _Alignas(64) uint8_t wanted[BLOCK + 2 * TURN]; /* of `ids` */
     _Alignas(64) uint8_t fates[BLOCK];
 } Block;
 
@@ -41,6 +51,9 @@ INLINE int64_t whole_turns(int64_t count) { return (count + TURN - 1) & -TURN; }
 #define SCRAMBLE(bits, second_key) \
     (bits = (bits ^ bits >> 16) * 0x7FEB352Du + (second_key), (bits ^ bits >> 15) * 0x846CA68Bu >> (32 - DRAW_BITS))
 
+/* Conditions are all ones or all zeros. From `?:`, a compiler may make branches that it then cannot vectorize. */
+#define CHOOSE(condition, yes, no) ((no) ^ (((yes) ^ (no)) & (condition)))
+
 /* Each word of a vector holds four cells, so that their fates need no narrowing. These are the first ones' bits. */
 TARGET INLINE Words first_bits(int64_t position, uint64_t key) {
     static const uint32_t cells[16] = {0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60};
@@ -53,32 +66,26 @@ TARGET INLINE Lanes draw_fates(Words *next, uint64_t key, Thresholds thresholds)
     for (int byte = 3; byte >= 0; byte--) {
         Words bits = *next + (uint32_t)byte * DRAW_STEP;
         const Signed drawn = (Signed)SCRAMBLE(bits, (uint32_t)(key >> 32));
-        fates = (fates << 8) - (drawn < thresholds.chosen) - (drawn < thresholds.replaced) - (drawn < thresholds.masked);
+        Signed fate = (drawn < thresholds.chosen) & KEPT;
+        fate = CHOOSE(drawn < thresholds.replaced, REPLACED, fate);
+        fates |= CHOOSE(drawn < thresholds.masked, MASKED, fate) << 8 * byte;
     }
     *next += WIDTH * DRAW_STEP;
     return (Lanes)fates;
 }
 
-/* Conditions are all ones or all zeros. From `?:`, a compiler may make branches that it then cannot vectorize. */
-#define CHOOSE(condition, yes, no) ((no) ^ (((yes) ^ (no)) & (condition)))
 TARGET INLINE int32_t is_below(int32_t value, int32_t limit) { return (value - limit) >> 31; }
 
-TARGET INLINE void find_wanted(const Objective *objective, Block *block, int64_t count) {
-    const uint32_t first = objective->first_wanted, range = objective->wanted_range;
-    if (!objective->wanted) {
-        memset(block->wanted, 1, (size_t)count);
-    } else if (range && block->is_narrow && first + range <= 128) {
-        for (int64_t i = 0; i < whole_turns(count); i++) block->wanted[i] = (uint8_t)(block->narrow[i] - first) < (uint8_t)range;
-    } else if (block->is_narrow) {
-        const Map map = load_map(&objective->wanted_map);
-        for (int64_t i = 0; i < count; i += LANES)
-            store_widened(block->wanted + i, map_bytes(&map, load_bytes(block->narrow + i)), 1, false);
-    } else if (range) {
-        for (int64_t i = 0; i < whole_turns(count); i++) block->wanted[i] = (uint32_t)block->wide[i] - first < range;
-    } else {
-        for (int64_t i = 0; i < count; i++)
-            block->wanted[i] = objective->wanted[LESSER((uint32_t)block->wide[i], objective->wanted_count - 1)];
-    }
+TARGET INLINE Lanes look_up(const Map *map, const uint8_t *bytes) {
+    Lanes found;
+    for (int i = 0; i < WIDTH; i += LANES) store_widened((int8_t *)&found + i, map_bytes(map, load_bytes(bytes + i)), 1, false);
+    return found;
+}
+
+TARGET INLINE void find_wanted(const Objective *objective, const int32_t *ids, int64_t count, uint8_t *restrict wanted) {
+    const uint32_t first = objective->first_wanted, range = objective->wanted ? objective->wanted_range : UINT32_MAX;
+    if (range) for (int64_t i = 0; i < whole_turns(count); i++) wanted[i] = (uint32_t)ids[i] - first < range;
+    else for (int64_t i = 0; i < count; i++) wanted[i] = objective->wanted[LESSER((uint32_t)ids[i], objective->wanted_count - 1)];
 }
 
 /* Gives each cell the highest fate of the `span` cells from it on, which is that of their lowest draw. */
@@ -97,25 +104,21 @@ TARGET static void draw_spans(Block *block, int64_t span) {
 
 /* So few tokens are replaced that finding them costs less than drawing a replacement for each. A turn stays in the
  * queue while it has any left, so that no branch depends on the fates, which are random. */
-TARGET INLINE void replace_tokens(const Placement *job, const Block *block, int item_size) {
-    struct { uint64_t cells; int64_t first; } queue[BLOCK + 1];
-    size_t queued = 0;
-    for (int64_t first = 0; first < block->count; first += TURN) {
-        uint64_t cells = 0;
-        for (int part = 0; part < TURN; part += LANES) cells |= equal_bits(load_bytes(block->fates + first + part), REPLACED) << part;
-        queue[queued].cells = cells, queue[queued].first = first;
-        queued += cells != 0;
-    }
+TARGET INLINE void replace_tokens(const Placement *job, Block *block, int item_size) {
+    Pending *queue = block->queue;
+    size_t queued = block->queued;
     const int32_t *replacements = job->objective->replacements;
     const uint64_t count = job->objective->replacement_count, key = block->key;
+    const int64_t end = block->count;
     char *out = (char *)job->out + block->at * item_size;
     for (size_t done = 0, position = (size_t)block->position; done < queued; done++) {
-        const uint64_t cells = queue[done].cells, rest = cells & (cells - 1);
-        const int64_t first = queue[done].first, cell = first + __builtin_ctzll(cells);
-        queue[queued].cells = rest, queue[queued].first = first;
+        const uint64_t cells = queue[done % QUEUE].cells, rest = cells & (cells - 1);
+        const int64_t first = queue[done % QUEUE].first, cell = first + __builtin_ctzll(cells);
+        queue[queued % QUEUE] = (Pending){rest, first};
         queued += rest != 0;
         uint32_t bits = (uint32_t)(position + (size_t)cell) * DRAW_STEP + (uint32_t)(key >> 32);
-        store_item(out, cell, replacements[SCRAMBLE(bits, (uint32_t)key) * count >> DRAW_BITS], item_size);
+        /* The last turn may run on into another row. */
+        if (cell < end) store_item(out, cell, replacements[SCRAMBLE(bits, (uint32_t)key) * count >> DRAW_BITS], item_size);
     }
 }
 
@@ -145,16 +148,7 @@ TARGET INLINE void write_counting(int64_t *out, int64_t from, int64_t step, bool
     }
 }
 
-TARGET INLINE void write_narrow(const uint8_t *ids, const uint8_t *fates, bool shift, int8_t mask_id, int64_t *out, int64_t *labels,
-                                bool streams) {
-    _Alignas(64) int8_t shown[TURN], hidden[TURN];
-    for (int i = 0; i < TURN; i += WIDTH) {
-        const Lanes fate = *(const Lanes *)(fates + i);
-        *(Lanes *)(shown + i) = CHOOSE(fate == (int8_t)MASKED, mask_id, *(const Lanes *)(ids + i));
-        *(Lanes *)(hidden + i) = CHOOSE(fate == (int8_t)UNCHOSEN, (int8_t)IGNORED, *(const Lanes *)(ids + i + shift));
-    }
-    /* Widening from memory takes one instruction a vector, and from a register two or three. */
-    __asm__("" : "+m"(shown), "+m"(hidden));
+TARGET INLINE void write_narrow(const int8_t *shown, const int8_t *hidden, int64_t *out, int64_t *labels, bool streams) {
     for (int i = 0; i < TURN; i += LANES) store_signed(out + i, shown + i, false);
     if (streams) for (int i = 0; i < TURN; i += LANES) store_signed(labels + i, hidden + i, true);
     else for (int i = 0; i < TURN; i += LANES) store_signed(labels + i, hidden + i, false);
@@ -179,28 +173,51 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
     const uint64_t key = block->key;
     const int64_t position = block->position;
     const int32_t mask_id = objective->mask_id;
-    const bool shift = !draws && objective->shift;
+    const bool shift = !draws && objective->shift, has_spans = objective->keys;
     const bool streams_all = streams && objective->streams_all;
+    const uint8_t *bytes = block->bytes;
+    const int32_t *ids = block->ids;
+    const Map map = load_map(block->map);
+    Pending *queue = block->queue + block->queued;
     Words next = first_bits(position + first, key);
     for (int64_t at = 0; first < end; first += TURN, at += TURN) {
+        _Alignas(64) int8_t shown[TURN], hidden[TURN];
         uint8_t *fates = block->fates + first;
+        uint64_t replaced = 0;
         prefetch_turn(to.ids + at);
+        if (is_narrow) __builtin_prefetch((void *)((uintptr_t)bytes + (size_t)first + 2 * SHORT_BLOCK));
         for (int i = 0; i < TURN; i += WIDTH) {
-            const Lanes drawn = draws ? draw_fates(&next, key, thresholds) : *(Lanes *)(fates + i);
-            *(Lanes *)(fates + i) = drawn & -*(const Lanes *)(block->wanted + first + i + shift);
+            Lanes fate = (Lanes){0} + KEPT;
+            if (draws) fate = draw_fates(&next, key, thresholds);
+            else if (has_spans) fate = *(Lanes *)(fates + i);
+            if (is_narrow) {
+                const Lanes own = look_up(&map, bytes + first + i), label = shift ? look_up(&map, bytes + first + i + 1) : own;
+                fate &= label >= 0;
+                *(Lanes *)(shown + i) = CHOOSE(fate == (int8_t)MASKED, (int8_t)mask_id, own & (UNWANTED - 1));
+                *(Lanes *)(hidden + i) = CHOOSE(fate == (int8_t)UNCHOSEN, (int8_t)IGNORED, label);
+            } else {
+                fate &= -*(const Lanes *)(block->wanted + first + i + shift);
+            }
+            *(Lanes *)(fates + i) = fate;
+            for (int part = i; part < i + WIDTH; part += LANES) replaced |= equal_bits(load_bytes(fates + part), REPLACED) << part;
         }
-        if (is_narrow) write_narrow(block->narrow + first, fates, shift, (int8_t)mask_id, to.ids + at, to.labels + at, streams);
-        else write_wide(block->wide + first, fates, shift, mask_id, to.ids + at, to.labels + at, streams);
+        *queue = (Pending){replaced, first};
+        queue += replaced != 0;
+        /* Widening from memory takes one instruction a vector, and from a register two or three. */
+        if (is_narrow) __asm__("" : "+m"(shown), "+m"(hidden));
+        if (is_narrow) write_narrow(shown, hidden, to.ids + at, to.labels + at, streams);
+        else write_wide(ids + first, fates, shift, mask_id, to.ids + at, to.labels + at, streams);
         if (to.mask) write_counting(to.mask + at, 1, 0, streams_all);
         if (to.positions) write_counting(to.positions + at, position + first, 1, streams_all);
     }
+    block->queued = (size_t)(queue - block->queue);
 }
 
 TARGET static __attribute__((noinline)) void write_turns(const Objective *objective, Block *block, int64_t first, int64_t end, Targets to, bool streams) {
     const bool draws = objective->keys && objective->span == 1;
-    if (draws && block->is_narrow) write_turns_of(objective, block, first, end, to, streams, true, true);
+    if (draws && block->bytes) write_turns_of(objective, block, first, end, to, streams, true, true);
     else if (draws) write_turns_of(objective, block, first, end, to, streams, true, false);
-    else if (block->is_narrow) write_turns_of(objective, block, first, end, to, streams, false, true);
+    else if (block->bytes) write_turns_of(objective, block, first, end, to, streams, false, true);
     else write_turns_of(objective, block, first, end, to, streams, false, false);
 }
 
@@ -222,11 +239,11 @@ TARGET static __attribute__((noinline)) void write_through_spares(const Placemen
 /* Writes ids, labels, mask and positions. The last turn runs on into later cells, if they lie before `last`. */
 TARGET static void write_block(const Placement *job, Block *block, int64_t last) {
     const Objective *objective = job->objective;
-    if (!objective->keys) memset(block->fates, KEPT, (size_t)whole_turns(block->count));
-    else if (objective->span > 1) draw_spans(block, objective->span);
+    if (objective->span > 1) draw_spans(block, objective->span);
+    block->queued = 0;
     const int64_t at = block->at, in_place = job->item_size == sizeof(int64_t) ? LESSER(block->count, (last - at) & -TURN) : 0;
     /* Streamed and ordinary stores to one cache line stall each other, which a short row would do too often. */
-    const bool streams = job->streams && at % TURN == 0 && (block->position || block->count % TURN == 0);
+    const bool streams = job->streams && at % 8 == 0 && (block->position || block->count % TURN == 0);
     for (int64_t first = 0, end; first < in_place; first = end) {
         const bool is_streamed = streams && in_place - first >= TURN;
         const Targets to = {cell_of(job->out, at + first), objective->labels + at + first, cell_of(job->mask, at + first),
@@ -234,8 +251,8 @@ TARGET static void write_block(const Placement *job, Block *block, int64_t last)
         write_turns(objective, block, first, end = is_streamed ? in_place & -TURN : in_place, to, is_streamed);
     }
     if (in_place < block->count) write_through_spares(job, block, in_place);
-    if (objective->keys && job->item_size == sizeof(int64_t)) replace_tokens(job, block, sizeof(int64_t));
-    else if (objective->keys) replace_tokens(job, block, job->item_size);
+    if (job->item_size == sizeof(int64_t)) replace_tokens(job, block, sizeof(int64_t));
+    else replace_tokens(job, block, job->item_size);
 }
 
 /* Writes the share of lower case in each of `count` tokens of one text of a row, from `shares[0]` on. `from` counts
@@ -265,7 +282,7 @@ TARGET static void weigh_block(const Placement *job, const Block *block, const i
     memset(shares, 0, (size_t)count * sizeof(float));
     if (objective->shares) {
         for (int64_t i = 0, next = objective->shift; i < count; i++, next++) {
-            const uint32_t id = block->is_narrow ? block->narrow[next] : (uint32_t)block->wide[next];
+            const uint32_t id = block->bytes ? block->map->narrow[block->bytes[next] & 127] % UNWANTED : (uint32_t)block->ids[next];
             shares[i] = objective->shares[LESSER(id, objective->share_count - 1)];
         }
     } else {
@@ -284,30 +301,30 @@ TARGET static uint32_t bits_of_direct_ids(const Placement *job) {
     return bits;
 }
 
-/* Fills the block's ids and `wanted`. With `is_narrow`, the row's ids are known to be below 128. */
-TARGET static void read_block(const Placement *job, Block *block, const int64_t *plan, int64_t length, bool is_narrow) {
-    const Objective *objective = job->objective;
+/* Copies the block's ids, of which the row has `count`. With `is_narrow`, they are known to be below 128. */
+TARGET static void copy_ids(const Placement *job, Block *block, const int64_t *plan, int64_t count, bool is_narrow) {
     const Map map = load_map(job->direct_map);
-    const int64_t count = LESSER(block->count + objective->shift, length - block->position);
     Placement into_block = *job;
     Cursor cursor = {-block->position, 0, count, true};
     into_block.streams = false;
     if (is_narrow) {
         into_block.out = block->narrow;
         place_row(&into_block, &map, &cursor, plan, IDS, 1);
+        memset(block->narrow + count, 0, TURN);
     } else {
         into_block.out = block->wide;
         place_row(&into_block, &map, &cursor, plan, IDS, sizeof(int32_t));
+        memset(block->wide + count, 0, TURN * sizeof(int32_t));
         /* One id tells of most large vocabularies that there is no use in trying. */
-        uint32_t bits = (uint32_t)(objective->mask_id | block->wide[count / 2]);
+        uint32_t bits = (uint32_t)(job->objective->mask_id | block->wide[count / 2]);
         for (int64_t i = 0, end = bits < 128 ? whole_turns(count) : 0; i < end; i++) bits |= (uint32_t)block->wide[i], block->narrow[i] = (uint8_t)block->wide[i];
         is_narrow = bits < 128;
     }
-    block->is_narrow = is_narrow;
-    find_wanted(objective, block, count);
-    /* No token follows the last of a row, and none leads up to the first of a packed one. */
-    memset(block->wanted + count, 0, TURN);
-    if (job->packed && !block->position && !objective->keys) block->wanted[0] = 0;
+    block->bytes = is_narrow ? block->narrow : NULL, block->ids = block->wide, block->map = &job->objective->marks;
+}
+
+INLINE void remove_label(const Objective *objective, Block *block, int64_t cell) {
+    objective->labels[block->at + cell] = IGNORED, block->fates[cell] = UNCHOSEN;
 }
 
 /* Padding in every output. */
@@ -333,8 +350,13 @@ TARGET static void place_last_padding(const Placement *job, Cursor cursor) {
 
 TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, int64_t end_row) {
     const Objective *objective = job->objective;
-    Block block = {.thresholds = objective->thresholds};
+    Block block;
+    block.key = 0, block.thresholds = objective->thresholds;
     const bool has_narrow_map = bits_of_direct_ids(job) < 128;
+    /* From the bytes of a direct text to its ids with their marks. */
+    ByteMap letters;
+    const Map marks = load_map(&objective->marks);
+    for (int byte = 0; byte < 128; byte += WIDTH) *(Lanes *)(letters.narrow + byte) = look_up(&marks, job->direct_map->narrow + byte);
     for (cursor.at = start_of(job, row); row < end_row; row++) {
         int64_t implied[PLAN_COLUMNS] = {0};
         const int64_t *plan = plan_of(job, row, implied), padding = padding_of(job, plan);
@@ -350,9 +372,22 @@ TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, 
         const Cells cells = advance(&cursor, length);
         for (int64_t done = 0; done < cells.count; done += block.count) {
             block.at = cells.at + done, block.position = cells.skip + done;
-            block.count = cells.count <= BLOCK ? cells.count : LESSER(cells.count - done, block.at % TURN ? -block.at & (TURN - 1) : BLOCK);
-            read_block(job, &block, plan, length, is_narrow);
+            const int64_t left = cells.count - done, from = block.position - job->before;
+            const int64_t inside = LESSER(left, plan[FIRST_KEEP] - from - objective->shift) & -TURN;
+            const bool is_long = cells.count > BLOCK;
+            if (is_long && is_narrow && from >= 0 && inside > 0 && block.at % 8 == 0) {
+                block.count = LESSER(inside, SHORT_BLOCK);
+                block.bytes = job->texts[plan[FIRST_TEXT]].bytes + plan[FIRST_SKIP] + from, block.map = &letters;
+            } else {
+                block.count = LESSER(left, is_long && !done ? TURN - block.at % 8 : BLOCK);
+                const int64_t count = LESSER(block.count + objective->shift, length - block.position);
+                copy_ids(job, &block, plan, count, is_narrow);
+                if (!block.bytes) find_wanted(objective, block.ids, count, block.wanted);
+            }
             write_block(job, &block, cursor.last);
+            /* No token follows the last of a row, and none leads up to the first of a packed one. */
+            if (objective->shift && block.position + block.count == length) remove_label(objective, &block, block.count - 1);
+            if (job->packed && !block.position && !objective->keys && !objective->shift) remove_label(objective, &block, 0);
             if (objective->weights) weigh_block(job, &block, plan);
         }
         if (padding && !job->pad_left) place_unlabelled(job, &cursor, padding);

@@ -19,8 +19,11 @@ static bool read_values(PyObject *tuple, const Placement *job, int64_t *values) 
 }
 
 static void summarize_wanted(Objective *objective) {
-    const uint8_t *wanted = objective->wanted, *end = wanted + objective->wanted_count;
-    for (size_t id = 0; id < 128; id++) objective->wanted_map.narrow[id] = wanted[LESSER(id, objective->wanted_count - 1)];
+    const uint8_t *wanted = objective->wanted;
+    for (size_t id = 0; id < 128; id++) objective->marks.narrow[id] = (uint8_t)id;
+    if (!wanted) return;
+    for (size_t id = 0; id < 128; id++) objective->marks.narrow[id] |= UNWANTED * !wanted[LESSER(id, objective->wanted_count - 1)];
+    const uint8_t *end = wanted + objective->wanted_count;
     const uint8_t *first = memchr(wanted, 1, objective->wanted_count), *after = first ? memchr(first, 0, (size_t)(end - first)) : NULL;
     if (after && !memchr(after, 1, (size_t)(end - after)))
         objective->first_wanted = (uint32_t)(first - wanted), objective->wanted_range = (uint32_t)(after - first);
@@ -40,7 +43,7 @@ static bool read_objective(PyObject *tuple, int64_t rows, Objective *objective, 
     objective->shares = arrays[SHARES].buf, objective->share_count = (size_t)arrays[SHARES].len / sizeof(float);
     objective->replacements = arrays[REPLACEMENTS].buf;
     objective->replacement_count = (size_t)arrays[REPLACEMENTS].len / sizeof(int32_t);
-    if (objective->wanted) summarize_wanted(objective);
+    summarize_wanted(objective);
 #ifdef __x86_64__
     /* On a busy Zen 3, whose cores share their last cache, this makes a large batch a third faster. */
     objective->streams_all = __builtin_cpu_is("amd");
@@ -87,7 +90,7 @@ PyObject *place_tokens(Tokens *self, PyObject *args) {
     PyObject *value_tuple, *flat_objective, *outputs = NULL;
     Py_buffer plan, arrays[ARRAYS] = {{0}};
     Objective objective = {0};
-    if (!PyArg_ParseTuple(args, "(LLLppLLLz*p)(iO!ippO)z*", &rows, &width, &budget, &keep_tail, &pad_left, &before, &between,
+    if (!PyArg_ParseTuple(args, "LLLppLLLz*p(iO!ippO)z*", &rows, &width, &budget, &keep_tail, &pad_left, &before, &between,
                           &after, &plan, &packed, &kind, &PyTuple_Type, &value_tuple, &item_size, &wants_mask, &wants_positions,
                           &flat_objective, &arrays[KEYS]))
         return NULL;

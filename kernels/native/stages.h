@@ -22,13 +22,15 @@ enum { POSITIONS = OFFSETS + 1 }; /* a kind of output that is no channel in the 
 
 typedef struct { int32_t masked, replaced, chosen; } Thresholds;
 
+#define UNWANTED 128
+
 /* `Objective` of ../contract.py with its `Masking` and `Weights`, and where they write. */
 typedef struct {
     const uint8_t *wanted; /* or NULL */
     const int32_t *replacements;
     const float *shares; /* or NULL */
     size_t wanted_count, replacement_count, share_count;
-    ByteMap wanted_map;   /* `wanted` for the ids below 128 */
+    ByteMap marks; /* for each id below 128: itself, with the bit UNWANTED unless it is wanted */
     uint32_t first_wanted, wanted_range; /* if the wanted ids are consecutive, as most are; else the range is 0 */
     const uint64_t *keys; /* NULL unless there is masking */
     bool has_rates;       /* each key is followed by its row's three thresholds */

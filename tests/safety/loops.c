@@ -139,7 +139,7 @@ static const Objective *new_objective(int64_t *labels) {
                             .shift = !masks && rand() % 2, .streams_all = rand() % 2, .labels = labels};
     for (size_t id = 0; id < sizeof wanted; id++) wanted[id] = rand() % 4 > 0;
     for (int row = 0; row < ROWS; row++) keys[row] = (uint64_t)rand() << 33 ^ (uint64_t)rand();
-    memcpy(objective.wanted_map.narrow, wanted, 128);
+    for (int id = 0; id < 128; id++) objective.marks.narrow[id] = (uint8_t)(wanted[id] ? id : id | UNWANTED);
     return &objective;
 }
 

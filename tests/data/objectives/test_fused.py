@@ -87,10 +87,10 @@ def random_objective(rng):
     return MaskedLM(probability, span=rng.choice([1, 1, 3, 7]), **shares, **shared)
 
 
-def random_options(rng):
+def random_options(rng, scale):
     cut = {
         "truncation": True,
-        "max_length": rng.randrange(4, 700),
+        "max_length": rng.randrange(4, 700 * scale),
         "truncation_side": rng.choice(["left", "right"]),
     }
     side = {"padding_side": rng.choice(["left", "right"])}
@@ -108,19 +108,19 @@ def random_options(rng):
     return shape | narrow | {"add_special_tokens": rng.random() < 0.8}
 
 
-def random_text(rng):
+def random_text(rng, scale):
     letters = rng.choice([b"ACGT", b"ACGT", b"ACGTacgtN", b"AAACCCGGGTTTacgtn \n?"])
-    text = bytes(rng.choices(letters, k=rng.choice([0, 1, 63, 150, 513, rng.randrange(1300)])))
+    text = bytes(rng.choices(letters, k=scale * rng.choice([0, 1, 63, 150, 513, rng.randrange(1300)])))
     return text if rng.random() < 0.9 else text[:40] + "[MASK]é".encode() + text[40:]
 
 
-def check_random_calls(route, document, count, **settings):
+def check_random_calls(route, document, count, scale=1, **settings):
     tok, reference = route.load(document, **settings), NATIVE.load(document, **settings)
     encoder = compiled_of(tok).encoder
     for seed in range(int(count * EFFORT / (4 if route.backend == "triton" else 1))):
         rng = random.Random(seed)
-        is_pair, options, rows = rng.random() < 0.15, random_options(rng), rng.choice([1, 3, 5])
-        texts = [random_text(rng) for _ in range(rows * (1 + is_pair))]
+        is_pair, options, rows = rng.random() < 0.15, random_options(rng, scale), rng.choice([1, 3, 5])
+        texts = [random_text(rng, scale) for _ in range(rows * (1 + is_pair))]
         minus = np.array([rng.random() < 0.5 and set(text) <= set(b"ACGTacgtN") for text in texts])
         stored = [
             text[::-1].translate(OTHER_STRAND) if m else text for text, m in zip(texts, minus, strict=True)
@@ -152,6 +152,25 @@ def check_random_calls(route, document, count, **settings):
 
 def test_characters(route):
     check_random_calls(route, "dna", 120)
+
+
+def test_rows_that_are_read_in_place():
+    check_random_calls(NATIVE, "dna", 60, scale=15)
+
+
+@pytest.mark.parametrize("options", [{}, {"padding_side": "left"}, {"packed": True}], ids=str)
+@pytest.mark.parametrize("objective", [MaskedLM(), CausalLM(), CausalLM(shift=True, letters="AC")], ids=repr)
+def test_a_batch_that_is_streamed_to_memory_equals_its_rows(objective, options):
+    tok, keys = NATIVE.load("dna"), np.arange(128) * 0x1234567812345
+    encoder, bases = compiled_of(tok).encoder, specimens.generated_dna(5000)
+    texts = tuple(bases[row : 2 * row + 4000] for row in range(len(keys)))
+    request = replace(encoder.request(options, False), objective=objective.for_kernels(tok, True))
+    batch = encoder.encode(texts, request, keys)
+    rows = [encoder.encode(texts[row : row + 1], request, keys[row : row + 1]) for row in range(len(keys))]
+    attended = batch.get("attention_mask", torch.ones_like(batch.input_ids)) == 1
+    for name in {"input_ids", "labels", "position_ids"} & set(batch):
+        assert torch.equal(batch[name][attended], torch.cat([row[name][0] for row in rows])), name
+    assert (batch.labels[~attended] == IGNORED).all()
 
 
 @pytest.mark.parametrize(
