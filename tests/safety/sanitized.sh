@@ -26,12 +26,12 @@ else
     # Sanitizers write to the real stderr as they end the process, so pytest must not capture that.
     command=(-m pytest -q --capture=sys -m "not triton" --ignore=tests/safety/test_vector_loops.py
         --ignore=tests/encoding/test_torch_compile.py tests/safety tests/fuzz tests/io tests/compiler
-        tests/data/objectives tests/encoding tests/kernels tests/test_{parity,known_values,tokenizer}.py "$@")
+        tests/data/objectives tests/data/loader/test_plan.py tests/encoding tests/kernels tests/test_{parity,known_values,tokenizer}.py "$@")
 fi
-printf '%s\n' kernels/native/*.c gputok/io/*/*.c | xargs -P 2 -I {} "$compiler" "${flags[@]}" -c {} -o {}.o
-"$compiler" "${flags[@]}" -shared kernels/native/*.o -o kernels/native/_native.abi3.so
-"$compiler" "${flags[@]}" -shared gputok/io/gather/*.o -o gputok/io/gather/_gather.abi3.so
-"$compiler" "${flags[@]}" -shared gputok/io/sequences/*.o -o gputok/io/sequences/_scan.abi3.so
+printf '%s\n' kernels/native/*.c gputok/{data,io}/*/*.c | xargs -P 2 -I {} "$compiler" "${flags[@]}" -c {} -o {}.o
+for stub in kernels/native/_native.pyi gputok/{data,io}/*/_*.pyi; do
+    "$compiler" "${flags[@]}" -shared "$(dirname "$stub")"/*.o -o "${stub%.pyi}.abi3.so"
+done
 
 # The sanitizer must find libstdc++ as it starts, or torch's first exception ends the process.
 # CPython keeps memory until it exits, which is no leak; and its own allocator would hide overruns.

@@ -15,6 +15,19 @@ def test_shuffling_is_a_permutation(count):
     assert sorted(permutation("samples", count, Draws(3, 1)).tolist()) == list(range(count))
 
 
+def test_a_position_gives_the_same_alone_as_among_many():
+    draws, positions = Draws(3, 1), np.arange(0, 5000, 7)
+    alone = [draws.shuffled("samples", position[None], 5000)[0] for position in positions]
+    assert draws.shuffled("samples", positions, 5000).tolist() == alone
+    assert draws.shuffled("samples", np.array([0, 10**12 - 1]), 10**12).tolist() == [
+        155222776754,
+        722836585612,
+    ]
+    for outside in (-1, 5000):
+        with pytest.raises(IndexError, match="outside range"):
+            draws.shuffled("samples", np.array([0, outside]), 5000)
+
+
 def test_every_order_is_about_as_likely():
     orders = Counter(tuple(permutation("samples", 3, Draws(seed)).tolist()) for seed in range(300))
     assert len(orders) == 6 and min(orders.values()) > 30
