@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 from gputok.data.draws import Draws
@@ -73,9 +75,11 @@ class Cursor(NamedTuple):
         """Taken in this epoch under `batching`."""
         return self.batches_done - self.batches_before
 
-    def advanced(self, stream: StreamCursor | None) -> Cursor:
-        # This runs for every batch, and `_replace` takes four times as long.
-        return tuple.__new__(Cursor, (self[0] + 1, stream, *self[2:]))
+    def following(self, stream: StreamCursor | None) -> Iterator[Cursor]:
+        """The cursors after each further batch."""
+        # `_replace` would take a tenth of a small batch's time.
+        fields = zip(count(self.batches_done + 1), *map(repeat, (stream, *self[2:])), strict=False)
+        return map(tuple.__new__, repeat(Cursor), fields)
 
     def at_pass(self, number: int) -> Cursor:
         """The start of a pass. The next one begins with the first epoch that this one has not used."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -78,16 +78,17 @@ class FieldBuilder:
     ) -> Iterator[tuple[dict[Name, Batch], dict[Name, Column]]]:
         """Pairs what was encoded of each of the block's batches with its fields."""
         raw = block.raw
+        if not (raw.fields or raw.marks):
+            return zip(each, repeat({}))
         alignments = {
             name: self._encoder.align(sequences, rekeyed(block.keys, at))
             for at, (name, sequences) in enumerate(raw.sequences.items())
             if self._fills or (self._has_marks and name in raw.marks)
         }
-        for (first, end), encoded in zip(pairwise(block.bounds), each, strict=True):
-            yield (
-                encoded,
-                self._build(block, slice(first, end), encoded, alignments) if raw.fields or raw.marks else {},
-            )
+        return (
+            (encoded, self._build(block, slice(*rows), encoded, alignments))
+            for rows, encoded in zip(pairwise(block.bounds), each, strict=True)
+        )
 
     def _build(
         self, block: Block, rows: slice, encoded: dict[Name, Batch], alignments: dict[Name, Alignment]

@@ -189,8 +189,7 @@ class Loader(lightning.LightningLoader, accelerate.RefusesRebuilding):
                 closing(self._prefetcher.deliver(blocks)) as ready,
             ):
                 for built in ready:
-                    for parts in built.batches:
-                        cursor = cursor.advanced(built.stream)
+                    for parts, cursor in zip(built.batches, cursor.following(built.stream), strict=False):  # noqa: B020
                         yield self._builder.finish(parts, draws, number), cursor
                         number += world_size
             if self._steps is None or not (cursor.steps or cursor.earlier):
