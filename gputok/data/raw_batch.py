@@ -66,7 +66,7 @@ def are_chunks(stored: Stored) -> bool:
     return any(source and source.is_chunked for source in stored)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sequences:
     """One sequence of each sample. Number i is `data[starts[i] : starts[i] + lengths[i]]`."""
 
@@ -223,9 +223,9 @@ class Sequences:
     def texts(self) -> list[bytes]:
         """Each sequence on its own."""
         own = self if self.present is None and self.rna is None and self.data.is_cpu else self.plain()
-        columns: Iterable[NDArray[Any]] = own.columns()
-        starts, lengths, _, minus = map(np.ascontiguousarray, columns)
-        return cut_spans(own.data.cpu().numpy(), starts, lengths, minus, COMPLEMENT)
+        starts, lengths, _, minus = own.columns()
+        data = own.data if own.data.is_cpu else own.data.cpu()
+        return cut_spans(data.numpy(), starts.ravel(), lengths.ravel(), minus.ravel(), COMPLEMENT)
 
     def id_rows(self, stored: Stored) -> list[Ids]:
         """Each row of stored ids on its own, knowing its corpus."""
@@ -236,7 +236,7 @@ class Sequences:
         return rows
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class RawBatch:
     """B samples, by column."""
 

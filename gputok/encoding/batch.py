@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+# What a batch calls each field of a back end's `Placed`, but for the last.
+PLACED_NAMES = ("input_ids", "attention_mask", "position_ids", "labels", "loss_weights")
+
 
 class Batch(dict[str, Any]):
     """A dict of tensors that also gives them as attributes, for `model(**batch)` and `batch.input_ids`.

@@ -22,7 +22,7 @@ from gputok.encoding.guard import Guard
 from gputok.encoding.inputs import flat, immutable_texts, shaped_spans
 from gputok.encoding.offsets import OffsetFinder, untrimmable_id
 from gputok.encoding.options import Request, indexed_device, resolve
-from gputok.encoding.outputs import NoTokens, as_numpy, assemble, assemble_each, short_batch
+from gputok.encoding.outputs import NoTokens, as_numpy, assemble, short_batch
 from gputok.encoding.planning import fixed_layout, longest_row, plan_layout, require_room_on_host, row_lengths
 from gputok.encoding.sizes import require_host_memory
 from gputok.kernels.contract import (
@@ -37,7 +37,7 @@ from gputok.kernels.contract import (
     place_plain,
 )
 from gputok.kernels.device import CPU, download, is_gpu
-from gputok.kernels.native.backend import NativeBackend, NativeTokens, Part
+from gputok.kernels.native.backend import NativeBackend, NativeTokens
 from gputok.kernels.tables import Int32s, Int64s
 from gputok.loading.source import Source
 from gputok.losses import Fix
@@ -155,8 +155,7 @@ class Encoder:
         whole = self.host.adopt(spans) if are_ids else self._tokenize(self.host, spans, request)
         assert isinstance(whole, NativeTokens)
         # Writing a batch empties the caches, and Python then runs several times slower. So plan all first.
-        parts: list[Part] = []
-        known, layout = None, None
+        parts, known, layout = [], None, None
         for first, end in itertools.pairwise(bounds):
             tokens, own_keys = whole.core.part(first, end), keys[first:end]
             # Without a plan, the layout follows from these alone, and they seldom change.
@@ -164,13 +163,10 @@ class Encoder:
                 layout = self._plan(self.host, NativeTokens(tokens), end - first, request, own_keys)
                 known = sizes
             parts.append((tokens, layout, own_keys))
+        if request.placer and not (request.lengths or request.shape == "packed"):
+            return itertools.starmap(request.placer.place, parts)
         return (
-            assemble_each(request, parts)
-            if request.takes_one_pass
-            else (
-                self._assemble(NativeTokens(tokens), layout, (), request, own)
-                for tokens, layout, own in parts
-            )
+            self._assemble(NativeTokens(tokens), layout, (), request, own) for tokens, layout, own in parts
         )
 
     def encode_on_host(self, texts: tuple[Any, ...], request: Request) -> list[int]:

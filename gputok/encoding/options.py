@@ -13,9 +13,10 @@ import torch
 from numpy.typing import DTypeLike
 
 from gputok.definition.types import Definition, Template
+from gputok.encoding.batch import PLACED_NAMES, Batch
 from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Objective, Outputs
 from gputok.kernels.device import CPU, is_gpu
-from gputok.kernels.native.backend import NUMPY_TYPES, ShortCall
+from gputok.kernels.native.backend import NUMPY_TYPES, Placer, ShortCall
 from gputok.loading.source import Side, Source
 
 Strategy = Literal["longest_first", "only_first", "only_second"]
@@ -131,17 +132,19 @@ class Request:
         return self.mask and not (has_more or self.needs_counts) and self.width <= self.longest_expected
 
     @cached_property
-    def takes_one_pass(self) -> bool:
-        """Whether the batch is just what the main pass writes, as it is, and what the layout says."""
+    def placer(self) -> Placer[Batch] | None:
+        """For the native back end, if the batch is just what the main pass writes and the layout says."""
         draws_rates = self.objective and self.objective.masking and self.objective.masking.draw_rates
-        return not (
+        if (
             self.extras
             or self.offsets
             or self.overflow
             or self.numpy
             or draws_rates
             or self.shape == "ragged"
-        )
+        ):
+            return None
+        return Placer(self.outputs, PLACED_NAMES, Batch)
 
     @cached_property
     def needs_counts(self) -> bool:

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gputok.encoding.batch import Batch
+from gputok.encoding.batch import PLACED_NAMES, Batch
 from gputok.encoding.options import Request
 from gputok.encoding.planning import row_keys, row_lengths
 from gputok.kernels import contract as c
 from gputok.kernels.contract import Layout, Outputs, Placed, Tokens
 from gputok.kernels.device import CPU, download, upload
-from gputok.kernels.native.backend import Part, place_each
+from gputok.kernels.native.backend import NativeTokens
 from gputok.kernels.tables import Int64s
-
-# What a batch calls each field of `Placed`, but for the last.
-_PLACED_NAMES = ("input_ids", "attention_mask", "position_ids", "labels", "loss_weights")
 
 
 class NoTokens:
@@ -59,6 +55,11 @@ def assemble(
     find_offsets: Callable[[Tensor], Tensor],
 ) -> Batch:
     """`keys` has one for each sample, if the request's objective draws."""
+    if type(tokens) is NativeTokens and request.placer:
+        batch = request.placer.place(tokens.core, layout, keys)
+        if layout.packed or request.lengths:
+            batch.update(_row_entries(request, layout, CPU))
+        return batch
     outputs, rates = request.outputs, None
     if keys is not None and outputs.objective and (masking := outputs.objective.masking):
         keys = row_keys(layout, keys, request.overflow)
@@ -66,7 +67,7 @@ def assemble(
             rates, keys = (drawn.numpy() for drawn in masking.draw_rates(torch.from_numpy(keys)))
         outputs = Outputs(*outputs[:-1], keys)
     placed = tokens.place(layout, outputs)
-    ids, named = placed.values, zip(_PLACED_NAMES, placed, strict=False)
+    ids, named = placed.values, zip(PLACED_NAMES, placed, strict=False)
     batch = Batch({name: tensor for name, tensor in named if tensor is not None})
     for name, channel in request.extras:
         batch[name] = tokens.place(layout, Outputs(channel)).values
@@ -83,14 +84,6 @@ def assemble(
     if rates is not None:
         batch["mask_rate"] = upload(rates, ids.device)
     return batch
-
-
-def assemble_each(request: Request, parts: list[Part]) -> Iterator[Batch]:
-    """`assemble` on the CPU, for a request that takes one pass. Each batch is written when it is taken."""
-    batches = place_each(parts, request.outputs, _PLACED_NAMES, Batch)
-    if request.shape != "packed" and not request.lengths:
-        return batches
-    return map(operator.ior, batches, [_row_entries(request, layout, CPU) for _, layout, _ in parts])
 
 
 def _row_entries(

@@ -73,7 +73,7 @@ class Tokens:
         """Write int64 [3, count]: lengths, starts within `out` and zeros. Then the texts, end to end."""
 
     def place(self, *fields: object) -> tuple[Block, Block | None, Block | None, Block | None, Block | None]:
-        """From those of a `Layout`, the result of `_flat` in backend.py and the keys, to those of `Placed`."""
+        """Takes those of a `Layout`, backend.py's `_flat` outputs and the keys. Gives those of `Placed`."""
 
 @final
 class Tables:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy import ndarray
+from torch import Tensor, from_numpy
 
 from gputok.kernels import contract as c
 from gputok.kernels import tables as t
@@ -31,8 +32,6 @@ NUMPY_TYPES = {
 }
 # Takes a text that raised HOST_RULE or HOST_OFFSETS. Gives its symbols, and the span of bytes of each.
 HostRules = Callable[[bytes], tuple[Int32s, Int64s]]
-# One of several batches that were tokenized together: its tokens, its layout and its rows' keys.
-Part = tuple[_native.Tokens, Layout, Int64s]
 Named = TypeVar("Named", bound=dict[str, Any])
 
 
@@ -111,32 +110,33 @@ class NativeTokens:
         dtype, shape = NUMPY_TYPES[outputs.channel.dtype], output_shape(layout, outputs.channel)
         values, mask, positions, labels, weights = self.core.place(*layout, _flat(outputs), outputs.keys)
         return Placed(
-            torch.from_numpy(np.ndarray(shape, dtype, values)),
-            None if mask is None else torch.from_numpy(np.ndarray(shape, dtype, mask)),
-            None if positions is None else torch.from_numpy(np.ndarray(shape[:2], np.int64, positions)),
-            None if labels is None else torch.from_numpy(np.ndarray(shape, np.int64, labels)),
-            None if weights is None else torch.from_numpy(np.ndarray(shape, np.float32, weights)),
+            from_numpy(ndarray(shape, dtype, values)),
+            None if mask is None else from_numpy(ndarray(shape, dtype, mask)),
+            None if positions is None else from_numpy(ndarray(shape[:2], np.int64, positions)),
+            None if labels is None else from_numpy(ndarray(shape, np.int64, labels)),
+            None if weights is None else from_numpy(ndarray(shape, np.float32, weights)),
         )
 
 
-def place_each(
-    parts: Iterable[Part], outputs: Outputs, names: tuple[str, ...], kind: type[Named]
-) -> Iterator[Named]:
-    """`place` for many batches, since preparing a small one's call takes longer than writing it.
+class Placer(Generic[Named]):
+    """`NativeTokens.place`, prepared once, since preparing a small batch's call takes longer than writing it.
 
-    Each is a dict of this `kind`, with the fields of `Placed` that were written under their `names`.
+    It gives a dict of this `kind`, with the fields of `Placed` that were written under their `names`.
     """
-    flat, objective, dtype = _flat(outputs), outputs.objective, NUMPY_TYPES[outputs.channel.dtype]
-    wanted = (True, outputs.mask, outputs.positions, objective, objective and objective.weights)
-    dtypes = (dtype, dtype, np.dtype(np.int64), np.dtype(np.int64), np.dtype(np.float32))
-    written = [(at, names[at], dtypes[at]) for at in range(len(wanted)) if wanted[at]]
-    array, tensor = np.ndarray, torch.from_numpy
-    for tokens, layout, keys in parts:
-        blocks, named = tokens.place(*layout, flat, keys), kind()
+
+    def __init__(self, outputs: Outputs, names: tuple[str, ...], kind: type[Named]) -> None:
+        objective, dtype = outputs.objective, NUMPY_TYPES[outputs.channel.dtype]
+        wanted = (True, outputs.mask, outputs.positions, objective, objective and objective.weights)
+        dtypes = (dtype, dtype, np.dtype(np.int64), np.dtype(np.int64), np.dtype(np.float32))
+        self._written = [(at, names[at], dtypes[at]) for at in range(len(wanted)) if wanted[at]]
+        self._flat, self._kind = _flat(outputs), kind
+
+    def place(self, tokens: _native.Tokens, layout: Layout, keys: Int64s | None) -> Named:
+        blocks, named = tokens.place(*layout, self._flat, keys), self._kind()
         shape = (1, layout.width) if layout.packed else layout[:2]
-        for at, name, item in written:
-            named[name] = tensor(array(shape, item, blocks[at]))
-        yield named
+        for at, name, dtype in self._written:
+            named[name] = from_numpy(ndarray(shape, dtype, blocks[at]))
+        return named
 
 
 def _flat(outputs: Outputs) -> tuple[object, ...]:
@@ -209,6 +209,6 @@ class NativeBackend:
         )
 
 
-def _arrays(spans: Spans) -> tuple[np.ndarray, Int64s | None, Int64s]:
+def _arrays(spans: Spans) -> tuple[ndarray, Int64s | None, Int64s]:
     data, starts, lengths = (spans if spans.data.is_cpu else on_host(spans))[:3]
     return data.numpy(), None if starts is None else starts.numpy(), lengths.numpy()

@@ -61,8 +61,8 @@ class _Pass:
     mark: int
     # The passes that this worker has served before, if it is a persistent one.
     earlier: int
-    # The epoch that each clock has given it, and what `set_epoch` had last said then.
-    epochs: dict[EpochClock, tuple[int, bytes]] = field(default_factory=dict)
+    # The draws that each clock has given it, and what `set_epoch` had last said then.
+    draws: dict[EpochClock, tuple[Draws, bytes]] = field(default_factory=dict)
 
 
 _passes: WeakKeyDictionary[object, _Pass] = WeakKeyDictionary()
@@ -70,17 +70,17 @@ _passes_in_process: dict[int, Iterator[int]] = {}
 
 
 def _pass_of(fetch: Fetch) -> _Pass:
-    if fetch.fetcher not in _passes:
+    if (found := _passes.get(fetch.fetcher)) is None:
         number, worker = next(_passes_in_process.setdefault(os.getpid(), count())), get_worker_info()
         # torch gives the workers of a pass consecutive seeds.
         mark = hash((worker.seed - worker.id if worker else -1, number)) % (2**32 - 1) + 1
-        _passes[fetch.fetcher] = _Pass(mark, number if worker else 0)
-    return _passes[fetch.fetcher]
+        found = _passes[fetch.fetcher] = _Pass(mark, number if worker else 0)
+    return found
 
 
 def epoch_of(fetch: Fetch) -> int | None:
     """The epoch in which our datasets are serving this pass. None if none has been read."""
-    return next((epoch for epoch, _ in _pass_of(fetch).epochs.values()), None)
+    return next((draws.epoch for draws, _ in _pass_of(fetch).draws.values()), None)
 
 
 def _framework_epochs() -> tuple[int | None, int | None]:
@@ -140,9 +140,11 @@ class EpochClock:
             return Draws(draws.seed, latest % 2**32) if latest else draws
         own = _pass_of(fetch)
         # Workers may start on a pass just before the user sets its epoch.
-        if self not in own.epochs or (is_fixed and own.epochs[self][1] != setting):
-            own.epochs[self] = self._start_pass(own, draws.epoch, is_fixed), setting
-        return Draws(draws.seed, own.epochs[self][0])
+        given, said = own.draws.get(self, (None, b""))
+        if given is None or said != setting:
+            epoch = given.epoch if given and not is_fixed else self._start_pass(own, draws.epoch, is_fixed)
+            own.draws[self] = (given := Draws(draws.seed, epoch)), setting
+        return given
 
     def _start_pass(self, own: _Pass, given: int, is_fixed: bool) -> int:
         """`given` is the epoch of the latest `set_epoch`."""

@@ -21,9 +21,13 @@ from gputok.data.raw_batch import RawBatch
 from gputok.data.samples import Selection, select
 from gputok.io.arrays import Integers
 
-# A block has at most this many batches and, unless it is one batch, about this many bytes. Nor should it take
-# longer to read than this, or a GPU would run out of work meanwhile.
-_MOST_BATCHES, _MOST_BYTES, _MOST_SECONDS = 256, 1 << 22, 0.02
+# A block has at most this many batches. Nor should it take longer to read than this, or a GPU would run out
+# of work meanwhile.
+_MOST_BATCHES, _MOST_SECONDS = 256, 0.02
+# The CPU is quickest with about this many bytes at a time, which stay in its cache until they are placed.
+CACHED_BYTES = 5 << 18
+# A block for a GPU has more, to share a launch, and one from a worker more still, to share a message.
+_GPU_BYTES, _WORKER_BYTES = 2 << 20, 4 << 20
 
 
 class Block(NamedTuple):
@@ -86,22 +90,17 @@ class Task(NamedTuple):
 Reader = Callable[[Iterator[Task]], Generator[tuple[Task, Block | None], None, None]]
 
 
-def read_here(dataset: RawDataset, tasks: Iterator[Task]) -> Generator[tuple[Task, Block | None], None, None]:
-    return ((task, task.read(dataset)) for task in tasks)
-
-
 def read_blocks(
     dataset: RawDataset,
     batches: Iterator[Integers],
     draws: Draws,
     selection: Selection,
-    reader: Reader,
+    workers: Reader | None,
     is_native: bool,
 ) -> Generator[Block, None, None]:
     """The first block is one batch, which comes quickly and shows how many fit in the next."""
-    # A GPU starts a second block before it hands the first out, so that is one batch too. Its bytes are
-    # copied twice more on the host, which is a fifth faster if they stay in the cache.
-    singles, most_bytes = (1, _MOST_BYTES) if is_native else (2, _MOST_BYTES // 2)
+    # A GPU starts a second block before it hands the first out, so that is one batch too.
+    singles, most_bytes = (1, _WORKER_BYTES if workers else CACHED_BYTES) if is_native else (2, _GPU_BYTES)
     # Only these give the same samples in a block as batch by batch.
     is_alike = not runs_user_code(dataset) and None not in (dataset.stored or ())
     size = 1
@@ -110,7 +109,7 @@ def read_blocks(
         while chosen := list(islice(batches, size)):
             yield Task(chosen, draws, selection)
 
-    with closing(reader(tasks())) as done:
+    with closing(workers(tasks()) if workers else ((task, task.read(dataset)) for task in tasks())) as done:
         began = time.thread_time()
         for count, (task, block) in enumerate(done, 1):
             if block is None:

@@ -29,7 +29,7 @@ from gputok.io.arrays import Integers
 from gputok.tokenizer import Tokenizer
 
 _CPU = torch.device("cpu")
-_SALT_BYTES = 4096
+_SALT_BYTES = 1024
 
 
 class Collator:
@@ -111,23 +111,15 @@ class Collator:
         if self._text_encoder and are_bare:
             # Making a raw batch of so few samples would take as long as encoding them.
             texts = tuple(map(str.encode, samples) if str in kinds else samples)
-            return self._text_encoder.encode_texts(texts, self._identify(len(texts), b"".join(texts))[1])
+            return self._text_encoder.encode_texts(texts, self._keys(len(texts), b"".join(texts)))
         stored: Stored = frozenset()
         if not are_bare:
             stored = join_stored(sample_origin(sample).stored or None for sample in samples) or stored
         raw = self._select(from_samples(samples, stored), len(samples))
-        indices, keys = self._identify(len(samples), next(iter(raw.sequences.values())).data.numpy().data)
+        keys = self._keys(len(samples), next(iter(raw.sequences.values())).data.numpy().data)
+        indices, _ = _identify(len(samples))
         (built,) = self._builder.build(Block(raw, indices, keys, [0, len(samples)]))
         return self._builder.finish(next(iter(built.batches)), Draws(int(keys[0])), 0)
-
-    def _identify(self, count: int, data: bytes | memoryview) -> tuple[Integers, NDArray[np.uint64]]:
-        """The samples' numbers and keys. `data` has their sequences end to end."""
-        fetch = current_fetch()
-        # A `collate_fn` around this one may have left samples out.
-        fetch = fetch if fetch and fetch.indices is not None and len(fetch.indices) == count else None
-        epoch = fetch and epoch_of(fetch)
-        indices = np.arange(count) if fetch is None or epoch is None else np.array(fetch.indices, np.int64)
-        return indices, self._keys(data, indices, epoch) if self._needs_keys else np.zeros(count, np.uint64)
 
     def _select(self, raw: RawBatch, count: int) -> RawBatch:
         try:
@@ -140,17 +132,20 @@ class Collator:
             )
             raise ValueError(f"{error}. {hint}") from None
 
-    def _keys(self, data: bytes | memoryview, indices: Integers, epoch: int | None) -> NDArray[np.uint64]:
-        """`epoch` is known if a gputok dataset gave the samples."""
-        if self._seed is not None and epoch is not None:
-            return Draws(self._seed, epoch).bits("sample", indices)
+    def _keys(self, count: int, data: bytes | memoryview) -> NDArray[np.uint64]:
+        """`data` has the samples' sequences end to end."""
+        if not self._needs_keys:
+            return np.zeros(count, np.uint64)
         # Ranks are often seeded alike. Those with other samples need other masks, and tensor-parallel ranks,
         # which have the same samples, the same masks.
         salt = zlib.crc32(data[-_SALT_BYTES:], zlib.crc32(data[:_SALT_BYTES]))
         if self._seed is None:
-            drawn: Integers = torch.empty(len(indices), dtype=torch.int64, device=_CPU).random_().numpy()
+            drawn: Integers = torch.empty(count, dtype=torch.int64, device=_CPU).random_().numpy()
             drawn ^= salt * (2**30 + 1)
             return drawn.view(np.uint64)
+        indices, epoch = _identify(count)
+        if epoch is not None:
+            return Draws(self._seed, epoch).bits("sample", indices)
         # A worker starts each epoch as a new copy of this collator, but with a new seed.
         self._calls, worker = self._calls + 1, get_worker_info()
         return (
@@ -159,3 +154,17 @@ class Collator:
             .part(salt)
             .bits("sample", indices)
         )
+
+
+def _identify(count: int) -> tuple[Integers, int | None]:
+    """The samples' numbers, and their epoch if a gputok dataset gave them."""
+    fetch = current_fetch()
+    # A `collate_fn` around this one may have left samples out.
+    if (
+        fetch
+        and fetch.indices is not None
+        and len(fetch.indices) == count
+        and (epoch := epoch_of(fetch)) is not None
+    ):
+        return np.array(fetch.indices, np.int64), epoch
+    return np.arange(count), None

@@ -22,7 +22,7 @@ from gputok.data.draws import Draws
 from gputok.data.integrations import accelerate, lightning
 from gputok.data.loader import state
 from gputok.data.loader.batching import Batching
-from gputok.data.loader.blocks import Block, read_blocks, read_here
+from gputok.data.loader.blocks import Block, read_blocks
 from gputok.data.loader.budget import Budget
 from gputok.data.loader.build import AnyObjective, BatchBuilder
 from gputok.data.loader.cursor import Cursor
@@ -148,10 +148,7 @@ class Loader(lightning.LightningLoader, accelerate.RefusesRebuilding):
             if resident:
                 self._read_from = self._raw.resident(genomes := ResidentGenomes())
                 genomes.upload(device)
-            has_workers = workers and not resident
-            self._reader = (
-                Workers(self._raw, workers).read if has_workers else partial(read_here, self._read_from)
-            )
+            self._workers = Workers(self._raw, workers).read if workers and not resident else None
 
         # Where the next pass starts. None once a pass is under way, and the one after that is then next.
         self._start: Cursor | None = Cursor()
@@ -206,7 +203,7 @@ class Loader(lightning.LightningLoader, accelerate.RefusesRebuilding):
             return
         batches = islice(self._sampler.batches(cursor, rank), wanted)
         is_native = self._builder.encoder.is_native
-        blocks = read_blocks(self._read_from, batches, draws, self._selection, self._reader, is_native)
+        blocks = read_blocks(self._read_from, batches, draws, self._selection, self._workers, is_native)
         with closing(blocks):
             if isinstance(self._size, Budget) and runs_user_code(self._raw):
                 yield from map(partial(within_budget, self._size, self._selection), blocks)

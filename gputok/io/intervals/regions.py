@@ -16,7 +16,7 @@ from gputok.io.tables import ColumnName
 Strand = ColumnName | Literal[False] | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Regions:
     """0-based and half-open. `contigs` are positions in the genome's list."""
 
