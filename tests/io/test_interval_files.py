@@ -58,10 +58,11 @@ def test_a_heading_decides_what_each_column_is(read, content):
         "chr1\t100\t110\t3\t0\t1\nchr2\t7\t17\t5\t1\t1\n",
         "chr1\t100\t110\ta\t0\t-0.5\nchr2\t7\t17\tb\t1\t2.5\n",
         "chrom\tstart\tend\tname\tscore\tchange\nchr1\t100\t110\ta\t0\t1\nchr2\t7\t17\tb\t0\t-1\n",
+        "chrom\tstart\tend\tsex\nchr1\t100\t110\tF\nchr2\t7\t17\tM\n",
         MACS,
         MACS.partition("\n\n")[2],
     ],
-    ids=["counts", "ones", "signal", "named", "peaks.xls", "without comments"],
+    ids=["counts", "ones", "signal", "named", "letters", "peaks.xls", "without comments"],
 )
 def test_tables_without_a_strand(read, content):
     assert read(content) == UNSTRANDED
@@ -115,11 +116,13 @@ def test_tables_from_r(read):
         ("#chr start end id n sense p\nchr1 100 110 a 0 . 0.1\nchr2 7 17 b 0 - 0.2\n", "sense"),
         ("chrom,start,end,way,n\nchr1,100,110,+,0\nchr2,7,17,-,0\n", "way"),
         ("chrom,start,end,way,n\nchr1,100,110,Forward,0\nchr2,7,17,Reverse,0\n", "way"),
+        ("chrom,start,end,way,n\nchr1,100,110,F,0\nchr2,7,17,R,0\n", "way"),
+        ("chr1\t100\t110\tfwd\nchr2\t7\t17\trev\n", 3),
         ("chrom,start,end,gene_strand,n\nchr1,100,110,1,0\nchr2,7,17,-1,0\n", "gene_strand"),
         ("chr1\t100\t110\t+\nchr2\t7\t17\t-\n", 3),
         ("chr1 100 110 +\nchr2 7 17 \N{MINUS SIGN}\n", 3),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_another_column_of_signs_is_the_strand_only_if_it_is_named(read, content, column):
     with pytest.raises(ValueError, match=f"looks like a strand.*strand={column!r}.*strand=False"):

@@ -21,9 +21,9 @@ _STRAND_IN_NAME = re.compile("strand|orientation|(?<!mis)(?<!non)sense", re.IGNO
 _SIGNS = {"+": False, "-": True, ".": False, "*": False, "": False}
 _WORDS = _SIGNS | {"plus": False, "forward": False, "minus": True, "reverse": True}
 _WORDS |= {"\N{MINUS SIGN}": True, "\N{EN DASH}": True}
+_WORDS |= {"f": False, "fwd": False, "(+)": False, "r": True, "rev": True, "(-)": True}
 # Only a column that is named as a strand is sure to mean one by these.
-_CODES = _WORDS | {"1": False, "+1": False, "f": False, "-1": True, "r": True}
-_CODES |= {"1.0": False, "fwd": False, "(+)": False, "-1.0": True, "rev": True, "(-)": True}
+_CODES = _WORDS | {"1": False, "+1": False, "1.0": False, "-1": True, "-1.0": True}
 # A column of strands may have these in some rows.
 _UNKNOWN = {"?", "0", "0.0", *map(str.lower, MISSING)}
 _GLANCE_ROWS = 1000
