@@ -6,9 +6,10 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
-from gputok.io.text import STANDARD_INPUT, AnyPath, as_path
+from gputok.io.text import STANDARD_INPUT, AnyPath, as_path, open_decompressed
 
 # Sequence files have any extension, so it is their usual companions that are known by name.
 _COMPANION = re.compile(
@@ -18,6 +19,8 @@ _COMPANION = re.compile(
     re.IGNORECASE,
 )
 _TABLE = re.compile(r".*\.(jsonl|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
+# A `.json` with an object on its second line, or with a list of objects, holds rows and not settings.
+_JSON_ROWS = re.compile(rb"\n\{|\A(\xef\xbb\xbf)?\s*\[\s*\{")
 
 
 def find_inputs(paths: Iterable[AnyPath], tables: bool = False) -> tuple[list[str], list[str]]:
@@ -37,13 +40,20 @@ def find_inputs(paths: Iterable[AnyPath], tables: bool = False) -> tuple[list[st
             before = len(files)
             for file in _walk(Path(path), frozenset()):
                 is_skipped = _COMPANION.fullmatch(file.name) or (not tables and _TABLE.fullmatch(file.name))
-                (skipped if is_skipped else files).append(str(file))
+                (skipped if is_skipped and not (tables and _has_json_rows(file)) else files).append(str(file))
             if len(files) == before:
                 raise ValueError(f"{path}: the folder holds no {'tables' if tables else 'sequence files'}")
         else:
             Path(path).stat()  # A missing file should stop a run before it starts.
             files.append(path)
     return files, skipped
+
+
+def _has_json_rows(file: Path) -> bool:
+    if not file.name.lower().endswith((".json", ".json.gz")):
+        return False
+    with open_decompressed(file) as (content, _):
+        return bool(_JSON_ROWS.search(b"".join(islice(filter(bytes.strip, content), 2))))
 
 
 def saved_files(folder: Path) -> list[Path]:

@@ -6,6 +6,7 @@ import io
 import lzma
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -245,6 +246,16 @@ def test_a_folder_gives_its_sequence_files_in_order(tmp_path):
         find_inputs([tmp_path / "none"])
     with pytest.raises(ValueError, match="empty"):
         find_inputs([""])
+
+
+def test_a_folders_json_files_are_tables_if_they_hold_rows(tmp_path):
+    rows, info = b'{"seq": "AC"}\r\n{"seq": "G"}\n', b'\n{\n  "features": [\n    {"seq": 1}\n  ]\n}\n'
+    tables = {"a.json": rows, "b.json.gz": gzip.compress(rows), "c.json": b'[\n {"seq": "AC"}]'}
+    for name, content in (tables | {"info.json": info, "names.json": b'["a"]', "d.fa": b""}).items():
+        (tmp_path / name).write_bytes(content)
+    files, skipped = ([Path(path).name for path in paths] for paths in find_inputs([tmp_path], tables=True))
+    assert (files, skipped) == ([*tables, "d.fa"], ["info.json", "names.json"])
+    assert find_inputs([tmp_path])[0] == [str(tmp_path / "d.fa")]
 
 
 def test_no_break_spaces_leave_a_sequence_and_stay_in_a_name(tmp_path):
