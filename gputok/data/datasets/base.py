@@ -122,7 +122,7 @@ class SequenceDataset(RawDataset, Dataset[Sample]):
         super().set_epoch(epoch, seed)
 
     def __getitem__(self, index: int) -> Sample:
-        return self._sample(index)
+        return self._samples([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
         if type(self).__getitem__ is not SequenceDataset.__getitem__:
@@ -132,9 +132,6 @@ class SequenceDataset(RawDataset, Dataset[Sample]):
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
-
-    def _sample(self, index: int) -> Sample:
-        return self._samples([index])[0]
 
     def _samples(self, indices: Sequence[int]) -> list[Sample]:
         raw = self.read(self._checked(indices), self._current_draws())

@@ -182,7 +182,7 @@ class Intervals(SequenceDataset[Sample]):
             shifts = draws.below("shift", indices, 2 * self._max_shift + 1) - self._max_shift
             starts, ends = starts + shifts, ends + shifts
         if self._flip_probability:
-            minus = minus ^ draws.chance("strand", indices, self._flip_probability)
+            draws.flip("strand", indices, self._flip_probability, minus)
         return Regions(found.contigs, starts, ends, minus)
 
     def _read_bases(self, indices: Integers, found: Regions) -> Sequences:

@@ -23,8 +23,9 @@ class Interval(NamedTuple):
     @classmethod
     def of(cls, found: Regions, genome: Genome) -> Interval:
         """The first of these regions, without what lies outside its contig."""
-        start, end = np.clip([found.starts[0], found.ends[0]], 0, genome.lengths[found.contigs[0]]).tolist()
-        return cls(genome.name(found.contigs[0]), start, end, "-" if found.minus[0] else "+")
+        contig = found.contigs.item(0)
+        start, end = (min(max(at.item(0), 0), genome.lengths.item(contig)) for at in (found.starts, found.ends))
+        return cls(genome.name(contig), start, end, "-" if found.minus[0] else "+")
 
 
 class Places(NamedTuple):

@@ -101,9 +101,9 @@ class Records(SequenceDataset[Any]):
     def _spans(self, indices: Integers, draws: Draws) -> Sequences:
         starts = self._spool.bounds[indices]
         lengths = self._spool.bounds[indices + 1] - starts
-        minus = are_rna = np.zeros(len(indices), np.bool_)
+        minus, are_rna = np.zeros((2, len(indices)), np.bool_)
         if self._flip_probability:
-            minus = draws.chance("strand", indices, self._flip_probability)
+            draws.flip("strand", indices, self._flip_probability, minus)
             are_rna = self._spool.are_rna(starts, lengths)
         if self._crop is not None:
             if self._random_crop:

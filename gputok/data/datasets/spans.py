@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gputok.bases import RNA_COMPLEMENT
+from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
 from gputok.data.datasets.resident import ResidentGenomes
 from gputok.data.raw_batch import Sequences
 from gputok.io.arrays import Bytes, Integers
-from gputok.io.gather import reverse_spans
+from gputok.io.gather import cut_spans, reverse_spans
 from gputok.io.genome import Genome
 from gputok.io.intervals.regions import Regions
 
@@ -32,6 +32,15 @@ def read_genome(
     """Windows as `Genome.fetch` reads them, each on its strand."""
     are_rna = genome.are_rna(contigs) if np.count_nonzero(minus) else minus
     return stranded(genome.fetch(contigs, starts, lengths, limits), lengths, minus, are_rna)
+
+
+def cut_windows(genome: Genome, found: Regions, length: int, may_pad: bool) -> list[bytes]:
+    """The same, each on its own, for windows of one length."""
+    lengths, limits = np.array([length]).repeat(len(found.starts)), found.ends if may_pad else None
+    if np.count_nonzero(found.minus) and np.count_nonzero(genome.are_rna(found.contigs)):
+        return read_genome(genome, found.contigs, found.starts, lengths, found.minus, limits).texts()
+    bases = genome.fetch(found.contigs, found.starts, lengths, limits)
+    return cut_spans(bases, np.arange(0, len(bases), length), lengths, found.minus, COMPLEMENT)
 
 
 def resident_spans(resident: Resident, genome: Genome, found: Regions, lengths: Integers) -> Sequences:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import astuple, replace
 from functools import cached_property
@@ -11,12 +11,12 @@ from typing import Any, get_args
 
 import numpy as np
 
-from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
+from gputok.bases import COMPLEMENT
 from gputok.data.arguments import fraction, whole_number
 from gputok.data.datasets.base import RawDataset, SequenceDataset, digest, spread
 from gputok.data.datasets.places import Interval, TargetFunction, Targets
 from gputok.data.datasets.resident import ResidentGenomes
-from gputok.data.datasets.spans import Resident, read_genome, refuse_protein, resident_spans
+from gputok.data.datasets.spans import Resident, cut_windows, read_genome, refuse_protein, resident_spans
 from gputok.data.datasets.tiling import Tiling
 from gputok.data.draws import Draws
 from gputok.data.raw_batch import RawBatch
@@ -162,8 +162,7 @@ class Windows(SequenceDataset[Any]):
         Raises:
             IndexError: There is no such window.
         """
-        contig, start, end, minus = self._locate_one(index)
-        return Interval(self._genome.name(contig), start, end, "-" if minus else "+")
+        return Interval.of(self._locate(self._checked([index]), self._current_draws())[0], self._genome)
 
     def genome_of(self, index: int) -> Path:
         """The file that `self[index]` comes from.
@@ -190,22 +189,12 @@ class Windows(SequenceDataset[Any]):
         fields = self._targets.at(indices, replace(found, ends=found.starts + lengths), self._rows[intervals])
         return RawBatch({"sequence": spans}, fields, "dict")
 
-    def _sample(self, index: int) -> Any:
-        # A user's wrapper asks for one window at a time, and a batch of one costs far more than its bases.
+    def _samples(self, indices: Sequence[int]) -> list[Any]:
+        # A `DataLoader` asks for few windows at a time, and their raw batch would cost more than their bases.
         if self._targets is not None:
-            return super()._sample(index)
-        contig, start, end, minus = self._locate_one(index)
-        window = self._genome.read(contig, start, end).ljust(self._length, b"N")
-        if not minus:
-            return window
-        return window.translate(
-            RNA_COMPLEMENT if self._genome.are_rna(np.array([contig]))[0] else COMPLEMENT
-        )[::-1]
-
-    def _locate_one(self, index: int) -> tuple[int, int, int, bool]:
-        # `_locate` works on a NumPy scalar as it does on an array.
-        found: Any = self._locate(self._checked([index])[0], self._current_draws())[0]
-        return int(found.contigs), int(found.starts), int(found.ends), bool(found.minus)
+            return super()._samples(indices)
+        found, _ = self._locate(self._checked(indices), self._current_draws())
+        return cut_windows(self._genome, found, self._length, self._tiling.edge == "pad")
 
     def resident(self, genomes: ResidentGenomes) -> RawDataset:
         twin = copy(self)
@@ -216,8 +205,9 @@ class Windows(SequenceDataset[Any]):
         """The windows without their padding, and the interval that each is a tile of."""
         tiled = self._tiling.intervals
         intervals, starts = self._tiling.place(indices)
-        contigs, limits, minus = tiled.contigs[intervals], tiled.ends[intervals], tiled.minus[intervals]
-        if self._max_shift:
+        contigs, minus = tiled.contigs[intervals], tiled.minus[intervals]
+        limits = tiled.ends[intervals] if self._max_shift or self._tiling.edge == "pad" else None
+        if limits is not None and self._max_shift:
             # A padded window still ends where its interval does, and keeps at least one base.
             padded = starts + self._length > limits
             limits = np.where(padded, limits, self._genome.lengths[contigs])
@@ -225,8 +215,9 @@ class Windows(SequenceDataset[Any]):
             highest = np.minimum(starts + self._max_shift, limits - np.where(padded, 1, self._length))
             starts = lowest + draws.below("shift", indices, highest - lowest + 1)
         if self._flip_probability:
-            minus = minus ^ draws.chance("strand", indices, self._flip_probability)
-        return Regions(contigs, starts, np.minimum(starts + self._length, limits), minus), intervals
+            draws.flip("strand", indices, self._flip_probability, minus)
+        ends = starts + self._length
+        return Regions(contigs, starts, ends if limits is None else np.minimum(ends, limits), minus), intervals
 
     @cached_property
     def fingerprint(self) -> str:

@@ -47,9 +47,9 @@ class Draws:
         """For each sample, a whole number from 0 to `limit` - 1."""
         return (self.bits(purpose, samples) >> _ONE).view(np.int64) % limit
 
-    def chance(self, purpose: str, samples: Integers, probability: float) -> NDArray[np.bool_]:
-        """Whether `below(purpose, samples, 2**53)` lies in that share of its range."""
-        return self.bits(purpose, samples).view(np.int64) & 2**54 - 1 < 2 * round(probability * 2**53)
+    def flip(self, purpose: str, samples: Integers, probability: float, flags: NDArray[np.bool_]) -> None:
+        """Negates each sample's flag with this probability."""
+        _mixing.flip(np.ascontiguousarray(samples, np.int64), self.key(purpose), round(probability * 2**53), flags)
 
     def shuffled(self, purpose: str, positions: Integers, count: int) -> Integers:
         """What stands at `positions` in a permutation of range(count), without building the rest of it."""

@@ -25,6 +25,17 @@ static PyObject *scramble(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *flip(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer counters, flags;
+    unsigned long long key, threshold;
+    if (!PyArg_ParseTuple(arguments, "y*KKw*", &counters, &key, &threshold, &flags)) return NULL;
+    for (Py_ssize_t at = 0; at < Py_MIN(flags.len, counters.len / 8); at++)
+        ((uint8_t *)flags.buf)[at] ^= (mixed(((uint64_t *)counters.buf)[at], key) >> 1) % (UINT64_C(1) << 53) < threshold;
+    PyBuffer_Release(&counters);
+    PyBuffer_Release(&flags);
+    Py_RETURN_NONE;
+}
+
 /* A Feistel network permutes a power of four. Whatever lands at `count` or beyond goes round again.
  * `tables`, unless it is NULL, has the result of each round for each half. */
 static void permute(uint64_t *values, size_t pending, uint64_t count, int half_bits, const unsigned long long *keys, const uint32_t *tables) {
@@ -69,7 +80,8 @@ static PyObject *shuffle(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return inside == size ? Py_NewRef(Py_None) : PyErr_Format(PyExc_IndexError, "a position lies outside range(%llu)", count);
 }
 
-static PyMethodDef functions[] = {{"scramble", scramble, METH_VARARGS, NULL}, {"shuffle", shuffle, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef functions[] = {{"scramble", scramble, METH_VARARGS, NULL}, {"flip", flip, METH_VARARGS, NULL},
+                                  {"shuffle", shuffle, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gputok.data.draws._mixing", .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__mixing(void) { return PyModuleDef_Init(&definition); }

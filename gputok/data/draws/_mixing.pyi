@@ -1,4 +1,4 @@
-"""Both work in place, on a contiguous array of 64-bit integers."""
+"""They work in place. Counters and positions are contiguous 64-bit integers."""
 
 from typing import Any
 
@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 
 def scramble(counters: NDArray[Any], key: int, /) -> None:
     """Turns counters into SplitMix64's outputs at them."""
+
+def flip(counters: NDArray[Any], key: int, threshold: int, flags: NDArray[Any], /) -> None:
+    """Negates each flag if bits 1 to 53 of the output at its counter are below the threshold."""
 
 def shuffle(positions: NDArray[Any], count: int, keys: list[int], /) -> None:
     """Turns positions into what stands there in the permutation of range(count) that eight keys choose."""

@@ -14,7 +14,7 @@ from torch.utils.data import get_worker_info
 from gputok.data.arguments import whole_number
 from gputok.data.datasets.containers import taker_of
 from gputok.data.datasets.epochs import epoch_of
-from gputok.data.draws import Draws
+from gputok.data.draws import Draws, rekeyed
 from gputok.data.integrations.stack import current_fetch
 from gputok.data.loader.blocks import Block
 from gputok.data.loader.build import AnyObjective, BatchBuilder
@@ -87,6 +87,9 @@ class Collator:
         self._needs_keys = objective is not None or encoding_options.get("truncation_side") == "random"  # type: ignore[comparison-overlap]
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._calls = 0
+        # Making a tensor for each draw takes longer than drawing. One from inference mode could not be reused.
+        with torch.inference_mode(False):
+            self._drawn: Any = torch.empty((), dtype=torch.int64, device=_CPU)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._arguments, "calls": self._calls}
@@ -140,9 +143,7 @@ class Collator:
         # which have the same samples, the same masks.
         salt = zlib.crc32(data[-_SALT_BYTES:], zlib.crc32(data[:_SALT_BYTES]))
         if self._seed is None:
-            drawn: Integers = torch.empty(count, dtype=torch.int64, device=_CPU).random_().numpy()
-            drawn ^= salt * (2**30 + 1)
-            return drawn.view(np.uint64)
+            return rekeyed(np.arange(count, dtype=np.uint64), self._drawn.random_().item() ^ salt << 1 | 1)
         indices, epoch = _identify(count)
         if epoch is not None:
             return Draws(self._seed, epoch).bits("sample", indices)
