@@ -88,6 +88,15 @@ TARGET INLINE void store_signed(int64_t *out, const int8_t *bytes, bool streams)
     }
 }
 
+/* For objective_loops.h. Packing works within each half of a vector. */
+#define CELL_OF_WORD(vector, word) (16 * ((word) / 4) + 4 * (vector) + (word) % 4)
+
+TARGET INLINE Bytes words_below(const void *words, int32_t limit) {
+    __m256i parts[4];
+    for (int i = 0; i < 4; i++) parts[i] = _mm256_cmpgt_epi32(_mm256_set1_epi32(limit), ((const Bytes *)words)[i]);
+    return _mm256_packs_epi16(_mm256_packs_epi32(parts[0], parts[1]), _mm256_packs_epi32(parts[2], parts[3]));
+}
+
 #include "loops.h"
 
 static bool available(void) {

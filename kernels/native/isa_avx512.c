@@ -70,6 +70,19 @@ TARGET INLINE void store_signed(int64_t *out, const int8_t *bytes, bool streams)
         store_vector((__m512i *)out + i, _mm512_cvtepi8_epi64(_mm_loadl_epi64((const __m128i *)(bytes + 8 * i))), streams);
 }
 
+/* For objective_loops.h, whose flags are bits here. */
+typedef uint64_t Flags;
+#define CELL_OF_WORD(vector, word) (16 * (vector) + (word))
+#define BYTES_ABOVE(bytes, value) _mm512_cmpgt_epi8_mask((Bytes)(bytes), _mm512_set1_epi8(value))
+#define CHOOSE_BYTES(flags, yes, no) (Lanes) _mm512_mask_mov_epi8((Bytes)(no), flags, (Bytes)(yes))
+#define bits_of(flags) (flags)
+
+TARGET INLINE Flags words_below(const void *words, int32_t limit) {
+    __mmask16 parts[4];
+    for (int i = 0; i < 4; i++) parts[i] = _mm512_cmpgt_epi32_mask(_mm512_set1_epi32(limit), ((const Bytes *)words)[i]);
+    return _mm512_kunpackd(_mm512_kunpackw(parts[3], parts[2]), _mm512_kunpackw(parts[1], parts[0]));
+}
+
 #include "loops.h"
 
 static bool available(void) {

@@ -54,24 +54,56 @@ INLINE int64_t whole_turns(int64_t count) { return (count + TURN - 1) & -TURN; }
 /* Conditions are all ones or all zeros. From `?:`, a compiler may make branches that it then cannot vectorize. */
 #define CHOOSE(condition, yes, no) ((no) ^ (((yes) ^ (no)) & (condition)))
 
-/* Each word of a vector holds four cells, so that their fates need no narrowing. These are the first ones' bits. */
+/* A truth for each of WIDTH cells. An instruction set with registers for that has its own. */
+#ifndef BYTES_ABOVE
+typedef Lanes Flags;
+#define BYTES_ABOVE(bytes, value) ((bytes) > (int8_t)(value))
+#define CHOOSE_BYTES CHOOSE
+
+TARGET INLINE uint64_t bits_of(Flags flags) {
+    uint64_t bits = 0;
+    for (int i = 0; i < WIDTH; i += LANES) bits |= equal_bits(load_bytes((const uint8_t *)&flags + i), -1) << i;
+    return bits;
+}
+#endif
+
+/* The draws of WIDTH cells fill four vectors, in the order from which an instruction set best makes flags. */
+#ifndef CELL_OF_WORD
+#define CELL_OF_WORD(vector, word) (4 * (word) + (vector))
+
+/* Words are little-endian. */
+TARGET INLINE Flags words_below(const Signed *words, int32_t limit) {
+    Signed flags = {0};
+    for (int byte = 0; byte < 4; byte++) flags |= (words[byte] < limit) & (int32_t)(255u << 8 * byte);
+    return (Flags)flags;
+}
+#endif
+
+/* The cells whose fate is at least KEPT, REPLACED and MASKED. */
+typedef struct { Flags chosen, changed, masked; } Fates;
+
 TARGET INLINE Words first_bits(int64_t position, uint64_t key) {
-    static const uint32_t cells[16] = {0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60};
-    return (*(const Words *)cells + (uint32_t)position) * DRAW_STEP + (uint32_t)key;
+    Words cells;
+    for (int word = 0; word < WIDTH / 4; word++) cells[word] = (uint32_t)CELL_OF_WORD(0, word);
+    return (cells + (uint32_t)position) * DRAW_STEP + (uint32_t)key;
 }
 
-/* The fates of the next WIDTH cells, each from its own draw alone. Words are little-endian. */
-TARGET INLINE Lanes draw_fates(Words *next, uint64_t key, Thresholds thresholds) {
-    Signed fates = {0};
-    for (int byte = 3; byte >= 0; byte--) {
-        Words bits = *next + (uint32_t)byte * DRAW_STEP;
-        const Signed drawn = (Signed)SCRAMBLE(bits, (uint32_t)(key >> 32));
-        Signed fate = (drawn < thresholds.chosen) & KEPT;
-        fate = CHOOSE(drawn < thresholds.replaced, REPLACED, fate);
-        fates |= CHOOSE(drawn < thresholds.masked, MASKED, fate) << 8 * byte;
+/* The fates of the next WIDTH cells, each from its own draw alone. */
+TARGET INLINE Fates draw_fates(Words *next, uint64_t key, Thresholds thresholds) {
+    Signed drawn[4];
+    for (uint32_t vector = 0; vector < 4; vector++) {
+        Words bits = *next + CELL_OF_WORD(vector, 0) * DRAW_STEP;
+        drawn[vector] = (Signed)SCRAMBLE(bits, (uint32_t)(key >> 32));
     }
     *next += WIDTH * DRAW_STEP;
-    return (Lanes)fates;
+    return (Fates){(Flags)words_below(drawn, thresholds.chosen), (Flags)words_below(drawn, thresholds.replaced),
+                   (Flags)words_below(drawn, thresholds.masked)};
+}
+
+#define ALL(value) ((Lanes){0} + (int8_t)(value))
+
+TARGET INLINE Lanes as_bytes(Fates fates) {
+    return CHOOSE_BYTES(fates.masked, ALL(MASKED), CHOOSE_BYTES(fates.changed, ALL(REPLACED), CHOOSE_BYTES(fates.chosen, ALL(KEPT), ALL(UNCHOSEN))));
 }
 
 TARGET INLINE int32_t is_below(int32_t value, int32_t limit) { return (value - limit) >> 31; }
@@ -96,7 +128,7 @@ TARGET static void draw_spans(Block *block, int64_t span) {
     for (int64_t done = 0; done < span; done += BLOCK) {
         const int64_t steps = LESSER(span - done, BLOCK);
         Words next = first_bits(block->position + done, block->key);
-        for (int64_t i = 0; i < count + steps; i += WIDTH) *(Lanes *)(own + i) = draw_fates(&next, block->key, block->thresholds);
+        for (int64_t i = 0; i < count + steps; i += WIDTH) *(Lanes *)(own + i) = as_bytes(draw_fates(&next, block->key, block->thresholds));
         for (int64_t step = 0; step < steps; step++)
             for (int64_t i = 0; i < count; i++) block->fates[i] = GREATER(block->fates[i], own[step + i]);
     }
@@ -173,7 +205,7 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
     const uint64_t key = block->key;
     const int64_t position = block->position;
     const int32_t mask_id = objective->mask_id;
-    const bool shift = !draws && objective->shift, has_spans = objective->keys;
+    const bool shift = !draws && objective->shift, has_spans = objective->keys, has_weights = objective->weights;
     const bool streams_all = streams && objective->streams_all;
     const uint8_t *bytes = block->bytes;
     const int32_t *ids = block->ids;
@@ -187,19 +219,23 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
         prefetch_turn(to.ids + at);
         if (is_narrow) __builtin_prefetch((void *)((uintptr_t)bytes + (size_t)first + 2 * SHORT_BLOCK));
         for (int i = 0; i < TURN; i += WIDTH) {
-            Lanes fate = (Lanes){0} + KEPT;
+            Lanes given = ALL(KEPT);
+            if (!draws && has_spans) given = *(Lanes *)(fates + i);
+            Fates fate = {BYTES_ABOVE(given, UNCHOSEN), BYTES_ABOVE(given, KEPT), BYTES_ABOVE(given, REPLACED)};
             if (draws) fate = draw_fates(&next, key, thresholds);
-            else if (has_spans) fate = *(Lanes *)(fates + i);
+            /* Wide ids have only their marks here. */
+            Lanes own = ALL(0), label;
+            if (is_narrow) label = own = look_up(&map, bytes + first + i);
+            else label = *(const Lanes *)(block->wanted + first + i + shift) - 1;
+            if (is_narrow && shift) label = look_up(&map, bytes + first + i + 1);
+            const Flags wanted = BYTES_ABOVE(label, -1);
+            fate = (Fates){fate.chosen & wanted, fate.changed & wanted, fate.masked & wanted};
             if (is_narrow) {
-                const Lanes own = look_up(&map, bytes + first + i), label = shift ? look_up(&map, bytes + first + i + 1) : own;
-                fate &= label >= 0;
-                *(Lanes *)(shown + i) = CHOOSE(fate == (int8_t)MASKED, (int8_t)mask_id, own & (UNWANTED - 1));
-                *(Lanes *)(hidden + i) = CHOOSE(fate == (int8_t)UNCHOSEN, (int8_t)IGNORED, label);
-            } else {
-                fate &= -*(const Lanes *)(block->wanted + first + i + shift);
+                *(Lanes *)(shown + i) = CHOOSE_BYTES(fate.masked, ALL(mask_id), own & (UNWANTED - 1));
+                *(Lanes *)(hidden + i) = CHOOSE_BYTES(fate.chosen, label, ALL(IGNORED));
             }
-            *(Lanes *)(fates + i) = fate;
-            for (int part = i; part < i + WIDTH; part += LANES) replaced |= equal_bits(load_bytes(fates + part), REPLACED) << part;
+            if (!is_narrow || has_weights) *(Lanes *)(fates + i) = as_bytes(fate);
+            replaced |= bits_of(fate.changed & ~fate.masked) << i;
         }
         *queue = (Pending){replaced, first};
         queue += replaced != 0;

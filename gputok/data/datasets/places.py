@@ -24,7 +24,9 @@ class Interval(NamedTuple):
     def of(cls, found: Regions, genome: Genome) -> Interval:
         """The first of these regions, without what lies outside its contig."""
         contig = found.contigs.item(0)
-        start, end = (min(max(at.item(0), 0), genome.lengths.item(contig)) for at in (found.starts, found.ends))
+        start, end = (
+            min(max(at.item(0), 0), genome.lengths.item(contig)) for at in (found.starts, found.ends)
+        )
         return cls(genome.name(contig), start, end, "-" if found.minus[0] else "+")
 
 

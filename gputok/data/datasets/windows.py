@@ -217,7 +217,9 @@ class Windows(SequenceDataset[Any]):
         if self._flip_probability:
             draws.flip("strand", indices, self._flip_probability, minus)
         ends = starts + self._length
-        return Regions(contigs, starts, ends if limits is None else np.minimum(ends, limits), minus), intervals
+        return Regions(
+            contigs, starts, ends if limits is None else np.minimum(ends, limits), minus
+        ), intervals
 
     @cached_property
     def fingerprint(self) -> str:

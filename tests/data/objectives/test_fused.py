@@ -159,7 +159,7 @@ def test_rows_that_are_read_in_place():
 
 
 @pytest.mark.parametrize("options", [{}, {"padding_side": "left"}, {"packed": True}], ids=str)
-@pytest.mark.parametrize("objective", [MaskedLM(), CausalLM(), CausalLM(shift=True, letters="AC")], ids=repr)
+@pytest.mark.parametrize("objective", [MaskedLM(), CausalLM(), CausalLM(shift=True, letters="AC")])
 def test_a_batch_that_is_streamed_to_memory_equals_its_rows(objective, options):
     tok, keys = NATIVE.load("dna"), np.arange(128) * 0x1234567812345
     encoder, bases = compiled_of(tok).encoder, specimens.generated_dna(5000)

@@ -12,6 +12,9 @@
 #ifndef _mm512_testn_epi8_mask
 #define _mm512_testn_epi8_mask(a, b) (~_mm512_test_epi8_mask(a, b))
 #endif
+#define __mmask16 uint16_t
+#define _mm512_kunpackw(high, low) ((uint32_t)(high) << 16 | (low))
+#define _mm512_kunpackd(high, low) ((uint64_t)(high) << 32 | (low))
 #ifndef _mm512_stream_si512
 #define _mm512_stream_si512(out, vector) ((uintptr_t)(out) % 64 ? abort() : _mm512_storeu_si512(out, vector))
 #endif
