@@ -9,12 +9,12 @@
  * first, that is one range of numbers. The last token is the longest one that forms.
  *
  * This holds because every token encodes to itself and ranks after its parts; gputok/compiler/models/bpe.py sees to it.
+ * bpe_automaton.c does the search ahead of time, for the words of a vocabulary such as DNA's.
  */
 #include <stdlib.h>
 
 #include "model.h"
 
-#define COMMON_LETTERS 4
 typedef struct {
     int32_t next[COMMON_LETTERS];
     int32_t fallback; /* the node of the longest proper suffix */
@@ -29,7 +29,6 @@ typedef struct {
 /* One cache line: a token and the next shorter ones that it ends with, down to its last letter, which repeats. */
 typedef struct { Candidate longest_first[4]; } Candidates;
 typedef struct { int32_t length, id; } Result; /* the id of an unknown letter is -1 */
-typedef struct { uint16_t node, token; } Step;
 
 struct BpeSearch {
     Suffix *suffixes;       /* for each node of the trie */
@@ -39,11 +38,6 @@ struct BpeSearch {
      * them, it has their node, negated, instead. NULL for a vocabulary that does without. */
     int32_t *windows;
     Buffer candidate_pages; /* huge ones, if there are many: the candidates are read at random */
-    /* For bpe_lanes.h, or NULL: the candidates again, and the cell, for each token's number. */
-    struct LaneCandidates *lanes;
-    int32_t *cells;
-    Step *steps;
-    Buffer lane_pages;
     bool drops_letters;
 };
 
@@ -84,8 +78,6 @@ INLINE int32_t last_token(const Candidates *all, const int32_t *cell) {
         if (__builtin_expect(last != NO_TOKEN, 1)) return (int32_t)last;
     }
 }
-
-#include "bpe_lanes.h"
 
 /* `own` comes with the numbers of tokens in place of cells. */
 static void set_token(Tables *tables, Candidate own, Result result) {
@@ -173,13 +165,13 @@ bool prepare_bpe(Tables *tables) {
         link_suffixes(tables, numbers, numbers + token_count);
     }
     free(numbers);
-    return ok && (!tables->bpe.window_letters || fill_windows(tables)) && prepare_lanes(tables);
+    return ok && (tables->bpe.window_letters ? fill_windows(tables) : prepare_bpe_automaton(tables));
 }
 
 void free_bpe(Tables *tables) {
     if (!tables->bpe_search) return;
     free(tables->bpe_search->suffixes);
-    return_buffer(tables->bpe_search->lane_pages);
+    free(tables->bpe_automaton.steps);
     return_buffer(tables->bpe_search->candidate_pages);
     free(tables->bpe_search->results);
     free(tables->bpe_search->windows);
@@ -250,7 +242,7 @@ static size_t merge_letters(const Tables *tables, const int32_t *letters, size_t
             if (at < size) __builtin_prefetch(&candidates[tokens[at]]);
             if (at >= WINDOW_LEAD) tokens[at - WINDOW_LEAD] = last_token(candidates, tokens + at - WINDOW_LEAD);
         }
-    } else if (!search_in_lanes(tables->bpe_search, letters, size, tokens)) for (size_t begin = 0, node = 0; begin < size; begin += BLOCK) {
+    } else for (size_t begin = 0, node = 0; begin < size; begin += BLOCK) {
         size_t end = LESSER(begin + BLOCK, size);
         node = (size_t)find_nodes(tables, (int32_t)node, letters + begin, end - begin, tokens + begin);
         for (size_t at = begin; at < end + LEAD; at++) {
@@ -280,10 +272,23 @@ static size_t remove_dropped(Joiner *joiner, size_t begin, size_t end) {
     return kept;
 }
 
+/* No token crosses an unknown letter, so the automaton can take the runs between them. Returns where it had to stop. */
+static size_t encode_common_runs(Joiner *joiner, size_t at, size_t end) {
+    for (const size_t begin = at; at < end;) {
+        const size_t stop = skip_below(joiner->letters, at, end, COMMON_LETTERS);
+        if (stop < end && child_of(joiner->tables->bpe.rank_trie.nodes, 0, joiner->letters[stop]) >= 0) break;
+        if (at < stop) encode_by_automaton(joiner, at, stop);
+        if (stop < end) emit_unknown(joiner, stop, stop + 1, stop == at && at > begin);
+        at = LESSER(stop + 1, end);
+    }
+    return at;
+}
+
 void encode_bpe(Joiner *joiner, size_t at, size_t end) {
     const Tables *tables = joiner->tables;
     const Result *results = tables->bpe_search->results;
     if (tables->bpe_search->drops_letters) end = remove_dropped(joiner, at, end);
+    if (tables->bpe_automaton.steps && (at = encode_common_runs(joiner, at, end)) == end) return;
     /* The search works in the room for the ids. Each token is read before an id takes its place. */
     int32_t *tokens = joiner->ids.values + joiner->ids.count;
     size_t size = end - at, unknown_end = SIZE_MAX;

@@ -1,5 +1,5 @@
-/* Shorter ways for common texts: words of one letter, as in SMILES and spaced protein; wrapped lines; and k-mers of
- * bases. Their tables are filled by running the stages themselves, so they hold for every model. */
+/* Shorter ways for common texts: words of one letter, as in SMILES and spaced protein; wrapped lines; and bases
+ * under k-mers or BPE. Their tables are filled by running the stages themselves, so they hold for every model. */
 #include <stdlib.h>
 
 #include "model.h"
@@ -85,8 +85,21 @@ static bool find_kmer_ids(Tables *tables) {
     return true;
 }
 
+static void find_merged_set(Tables *tables) {
+    const SplitTables *split = &tables->split;
+    if (!tables->bpe_automaton.steps || tables->model.whole_words.nodes || split->frame_size || split->patterns.passes || split->prefix.scheme)
+        return;
+    for (uint8_t byte = 0; byte < 128; byte++) {
+        const int32_t letter = tables->symbol_map.wide[byte];
+        if (in_set(&tables->symbol_sets[WATCH_COMBINATIONS - 1], byte) && letter < LESSER(COMMON_LETTERS, split->plain_letters) &&
+            !(split->traits[letter] & STRIPPABLE))
+            add_to_set(&tables->merged_set, byte), tables->merged_letters[byte] = letter;
+    }
+}
+
 bool prepare_shortcuts(Tables *tables) {
     if (!find_kmer_ids(tables)) return false;
+    find_merged_set(tables);
     if (tables->split.patterns.passes || tables->split.prefix.scheme || tables->model.kind == UNIGRAM) {
         if (!(tables->letter_ids = malloc(2 * ((size_t)tables->letter_count + 1) * sizeof(int32_t)))) return false;
         find_letter_ids(tables);
@@ -132,6 +145,12 @@ bool make_wrapped_direct(const Tables *tables, const Isa *isa, Text *text, int32
     const size_t count = (size_t)(out - letters);
     if (!isa->all_in_set(&plain, letters, count)) return false;
     *text = (Text){letters, count, {NULL, NULL, count}, 0};
+    return true;
+}
+
+bool merge_bases(const Tables *tables, const Isa *isa, Text *text, int32_t *scratch) {
+    if (!tables->bpe_automaton.steps || text->tokens.spans || !isa->all_in_set(&tables->merged_set, text->bytes, text->size)) return false;
+    text->tokens.count = encode_bytes_by_automaton(tables, text->bytes, text->size, (uint32_t *)scratch, text->tokens.values);
     return true;
 }
 

@@ -96,6 +96,8 @@ bool prepare_shortcuts(Tables *tables);
 bool make_spaced_direct(const Tables *tables, const Isa *isa, Text *text, uint8_t *letters);
 /* Likewise for lines of letters that are an id each, where line feeds are dropped. */
 bool make_wrapped_direct(const Tables *tables, const Isa *isa, Text *text, int32_t watch, uint8_t *letters);
+/* Writes the ids of a text of bases under BPE, or returns false. `scratch` has room for one symbol a byte. */
+bool merge_bases(const Tables *tables, const Isa *isa, Text *text, int32_t *scratch);
 /* Writes all but the last few k-mers of a text of bases. Returns the rest, as a text of its own with the room left. */
 Text take_kmers(const Tables *tables, const Isa *isa, const Text *text);
 

@@ -84,6 +84,9 @@ typedef struct {
 #define AS_STRUCT(Class, FIELDS) typedef struct { FIELDS(AS_ARRAY_FIELD, AS_INTEGER_FIELD, AS_PART_FIELD) } Class;
 TABLE_CLASSES(AS_STRUCT)
 
+/* For each state, the cell that each common letter leads to, and the id of its token. One allocation holds both. */
+typedef struct { uint32_t *steps; int32_t *ids; } BpeAutomaton;
+
 typedef struct {
     ScanTables scan;
     SplitTables split;
@@ -99,6 +102,7 @@ typedef struct {
     ByteSet direct_sets[WATCH_COMBINATIONS]; /* bytes that are an id each, if the text has no others */
     ByteSet symbol_sets[WATCH_COMBINATIONS]; /* bytes that are a symbol each, whatever is beside them */
     struct BpeSearch *bpe_search; /* derived by model_bpe.c */
+    BpeAutomaton bpe_automaton;   /* derived by bpe_automaton.c, or NULLs */
     /* Derived by shortcuts.c. Where a token starts, each letter's id or -1: whatever follows, and if its word ends. */
     int32_t *letter_ids; /* [letter_count + 1, 2], or NULL */
     ByteSet spaced_set;  /* bytes that are their id in direct_map, if single spaces stand between them */
@@ -106,6 +110,8 @@ typedef struct {
     int32_t *kmer_ids;
     int32_t kmer_size, kmer_stride;
     ByteSet base_set;
+    ByteSet merged_set;          /* bytes of which any text is one word for `bpe_automaton` */
+    int32_t merged_letters[256]; /* their letters; 0 for the rest, since another thread may change a checked text */
 } Tables;
 
 /* The room for ids that `join` needs. A prefix can double the symbols, and their copy stands after their ids. */

@@ -72,7 +72,7 @@ static void scan_and_join(void *context, size_t task) {
             after_direct = letters + text->size;
         } else if (tables->model.kind == CHARACTERS) {
             text->flags = scan(tables, job->isa, text, job->watch, &text->tokens);
-        } else {
+        } else if (!merge_bases(tables, job->isa, text, symbols.values)) {
             Text rest = take_kmers(tables, job->isa, text);
             text->flags = scan(tables, job->isa, &rest, job->watch, &symbols);
             text->flags |= join(tables, &symbols, &rest.tokens) & job->watch;
@@ -108,7 +108,8 @@ bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t
                 at += texts[i].size * overlap;
             }
     }
-    size_t bytes_per_task = job->tables->model.kind == BPE && !job->survey ? SCANNED_BYTES_PER_TASK / 16 : SCANNED_BYTES_PER_TASK;
+    size_t bytes_per_task = SCANNED_BYTES_PER_TASK;
+    if (job->tables->model.kind == BPE && !job->survey) bytes_per_task /= job->tables->bpe_automaton.steps ? 4 : 16;
     batch.tasks = LESSER(task_count(scanned_bytes, bytes_per_task, job->threads), count);
     run_tasks(scan_and_join, &batch, batch.tasks, job->threads);
     return !batch.out_of_memory;

@@ -60,9 +60,9 @@ def test_wrapped_lines(name):
     "merges",
     [
         lambda: specimens.trained_merges(4087),
-        # Runs whose tokens depend on where they began, and right parts of more than eight letters.
+        # Runs whose tokens depend on where they began, and long right parts.
         lambda: (*(("A" * 2**power,) * 2 for power in range(7)), ("C", "A" * 16), ("A" * 8, "G")),
-        # More than eight tokens that end at one letter.
+        # Many tokens that end at one letter.
         lambda: (
             tuple(("ACGTTGCATGCC"[:at], "ACGTTGCATGCC"[at]) for at in range(1, 12))
             + tuple(("T", "T" * size + "G") for size in range(12))
@@ -71,6 +71,7 @@ def test_wrapped_lines(name):
 )
 def test_bpe_in_stretches(merges):
     rng, document = random.Random(0), specimens.bpe_document(merges())
+    document["model"]["vocab"]["N"] = len(document["model"]["vocab"])
     texts = [DNA[size:][:size] for size in (*range(254, 262), 2048, 4099)] + [DNA[:8192], "A" * 999]
     for _ in range(40):
         runs = (
@@ -78,6 +79,8 @@ def test_bpe_in_stretches(merges):
             for _ in range(40)
         )
         texts.append("".join(runs))
+    # A fifth letter keeps a word from the automaton.
+    texts += [text + "N" for text in texts]
     assert NATIVE.ids(NATIVE.load(document), texts) == reference_ids(document, texts)
 
 
