@@ -42,14 +42,22 @@ static int32_t spaced_id(const Tables *tables, uint8_t byte) {
 #define BASE_BITS UINT64_C(0x0606060606060606)
 #define LONGEST_KMER 8
 
-/* `bits` is BASE_BITS for as many bytes as count. It reads LONGEST_KMER bytes, little-endian. */
-INLINE size_t kmer_code(const uint8_t *bytes, uint64_t bits) {
+/* One product brings the bits of all bases side by side, in its highest bits. Each bit of the factor puts one base in
+ * one of the first four places, and the next base, if it counts, four places higher. No two meet, so nothing carries. */
+typedef struct { uint64_t bits, factor; int shift; } KmerCoder;
+
+INLINE KmerCoder kmer_coder(int size) {
+    KmerCoder coder = {BASE_BITS >> 8 * (LONGEST_KMER - size), 0, 64 - 2 * size};
+    for (int place = 0, base = 0; base < size; base += 1 + (place + 4 < size), place++)
+        coder.factor |= UINT64_C(1) << (coder.shift + 2 * place - (8 * base + 1));
+    return coder;
+}
+
+/* Reads LONGEST_KMER bytes, little-endian. */
+INLINE size_t kmer_code(KmerCoder coder, const uint8_t *bytes) {
     uint64_t bases;
     memcpy(&bases, bytes, sizeof bases);
-    bases &= bits;
-    const uint64_t pairs = (bases | bases >> 6) & UINT64_C(0x001E001E001E001E);
-    /* The product brings the four pairs side by side, and nothing carries into them. */
-    return pairs * UINT64_C(0x0000800800800800) >> 48;
+    return (bases & coder.bits) * coder.factor >> coder.shift;
 }
 
 /* False if memory ran out. */
@@ -73,9 +81,11 @@ static bool find_kmer_ids(Tables *tables) {
     }
     int32_t *ids = malloc(sizeof *ids << 2 * size), letters[LONGEST_KMER];
     if (!ids) return false;
-    for (size_t code = 0; code >> 2 * size == 0; code++) {
-        for (size_t i = 0; i < size; i++) letters[i] = base_letters[code >> 2 * i & 3];
-        if (emit_kmers(&(Joiner){tables, letters, NULL, {ids + code, NULL, 0}, 0}, trie, 0, size, size) != size) {
+    const KmerCoder coder = kmer_coder((int)size);
+    for (size_t kmer = 0; kmer >> 2 * size == 0; kmer++) {
+        uint8_t bytes[LONGEST_KMER] = {0};
+        for (size_t i = 0; i < size; i++) letters[i] = base_letters[kmer >> 2 * i & 3], bytes[i] = (kmer >> 2 * i & 3) << 1;
+        if (emit_kmers(&(Joiner){tables, letters, NULL, {ids + kmer_code(coder, bytes), NULL, 0}, 0}, trie, 0, size, size) != size) {
             free(ids);
             return true;
         }
@@ -154,16 +164,20 @@ bool merge_bases(const Tables *tables, const Isa *isa, Text *text, int32_t *scra
     return true;
 }
 
+INLINE void look_up_kmers(const int32_t *ids, int size, size_t stride, const uint8_t *bytes, size_t count, int32_t *restrict out) {
+    const KmerCoder coder = kmer_coder(size);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) out[i] = ids[kmer_code(coder, bytes + i * stride)];
+}
+
 Text take_kmers(const Tables *tables, const Isa *isa, const Text *text) {
     if (!tables->kmer_ids || text->tokens.spans || text->size < LONGEST_KMER || !isa->all_in_set(&tables->base_set, text->bytes, text->size))
         return *text;
     /* The rest keeps a whole k-mer, so that it has the same tail. */
     const size_t stride = (size_t)tables->kmer_stride, count = (text->size - LONGEST_KMER) / stride;
-    const uint64_t bits = BASE_BITS >> 8 * (LONGEST_KMER - tables->kmer_size);
-    const uint8_t *bytes = text->bytes;
-    const int32_t *ids = tables->kmer_ids;
-    int32_t *restrict out = text->tokens.values;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; i++, bytes += stride) out[i] = ids[kmer_code(bytes, bits)];
-    return (Text){bytes, text->size - count * stride, {out + count, NULL, 0}, 0};
+    int32_t *out = text->tokens.values;
+    /* Constants make the commonest case a sixth faster. */
+    if (tables->kmer_size == 6 && stride == 6) look_up_kmers(tables->kmer_ids, 6, 6, text->bytes, count, out);
+    else look_up_kmers(tables->kmer_ids, tables->kmer_size, stride, text->bytes, count, out);
+    return (Text){text->bytes + count * stride, text->size - count * stride, {out + count, NULL, 0}, 0};
 }

@@ -25,6 +25,8 @@ KMERS = {
     "greedy": lambda: specimens.load(specimens.nucleotide_transformer_like(), case="upper"),
     "codons of RNA": lambda: Tokenizer.from_alphabet("UGCA", k=3, translate={"T": "U"}),
     "pairs": lambda: Tokenizer.from_alphabet("ACGT", k=2),
+    "4-mers": lambda: Tokenizer.from_alphabet("ACGT", k=4),
+    "7-mers": lambda: Tokenizer.from_alphabet("ACGT", k=7),
     "8-mers": lambda: Tokenizer.from_alphabet("ACGT", k=8),
     "overlapping": lambda: Tokenizer.from_alphabet("ACGT", k=6, stride=1, case="upper"),
     "a stride of two": lambda: Tokenizer.from_alphabet("ACGT", k=5, stride=2),
