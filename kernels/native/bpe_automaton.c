@@ -25,6 +25,8 @@
 #define BLOCK_STRETCH 408 /* letters; a power of two would crowd the walks into a few sets of the cache */
 #define REST_WALKS 6      /* for what whole blocks leave */
 #define SHORTEST_STRETCH 12
+#define SHORTEST_HALVED 512 /* letters of a word that is walked back in two halves */
+#define RUN_UP 48           /* letters in which a walk back from anywhere has nearly always met the true one */
 
 typedef struct { int32_t rank, children[COMMON_LETTERS]; } Outlook; /* -1 for no token, and 0 for no child */
 typedef struct { int32_t over, under, both; } Overlay;
@@ -174,9 +176,9 @@ INLINE uint32_t walk_stretches(Reader reader, uint32_t cell, size_t begin, size_
     return cells[begin + walks * stretch - 1];
 }
 
-/* `cells` has room for one a letter. The word's tokens fill it from the returned index on: as cells, or as `ids` if given. */
-INLINE size_t find_tokens(Reader reader, size_t size, uint32_t *restrict cells, const int32_t *ids) {
-    size_t at = 0, first = size;
+/* Writes the cell of each prefix. */
+INLINE void find_cells(Reader reader, size_t size, uint32_t *restrict cells) {
+    size_t at = 0;
     uint32_t cell = 0;
     /* With the stretch a constant, the addresses need no registers, which leaves room for more walks. */
     for (; size - at >= BLOCK_WALKS * BLOCK_STRETCH; at += BLOCK_WALKS * BLOCK_STRETCH)
@@ -184,32 +186,47 @@ INLINE size_t find_tokens(Reader reader, size_t size, uint32_t *restrict cells, 
     const size_t stretch = (size - at) / REST_WALKS;
     if (stretch >= SHORTEST_STRETCH) cell = walk_stretches(reader, cell, at, REST_WALKS, stretch, cells), at += REST_WALKS * stretch;
     for (; at < size; at++) cells[at] = cell = next_cell(reader, cell, at);
-    for (; at; at -= cell & LONGEST_TOKEN) {
-        cell = cells[at - 1];
-        cells[--first] = ids ? (uint32_t)ids[cell >> STATE_SHIFT_IN_CELL] : cell;
-    }
-    return first;
+}
+
+/* A walk back. The tokens after `at` are written from `out` on, which may be the end of the cells themselves. */
+typedef struct { size_t at; uint32_t *out; } Back;
+
+/* Writes the token's id, or its cell if there are no `ids`. */
+INLINE void step_back(Back *back, const uint32_t *cells, const int32_t *ids) {
+    const uint32_t cell = cells[back->at - 1];
+    *--back->out = ids ? (uint32_t)ids[cell >> STATE_SHIFT_IN_CELL] : cell;
+    back->at -= cell & LONGEST_TOKEN;
 }
 
 void encode_by_automaton(Joiner *joiner, size_t at, size_t end) {
     const BpeAutomaton automaton = joiner->tables->bpe_automaton;
     /* The walks work in the room for the ids. Each cell is read before an id takes its place. */
-    uint32_t *cells = (uint32_t *)joiner->ids.values + joiner->ids.count;
-    const size_t size = end - at;
-    size_t first = find_tokens((Reader){automaton.steps, joiner->letters + at, NULL}, size, cells, joiner->spans ? NULL : automaton.ids);
+    uint32_t *cells = (uint32_t *)joiner->ids.values + joiner->ids.count, *cells_end = cells + (end - at);
+    find_cells((Reader){automaton.steps, joiner->letters + at, NULL}, end - at, cells);
+    Back back = {end - at, cells_end};
+    while (back.at) step_back(&back, cells, joiner->spans ? NULL : automaton.ids);
     if (!joiner->spans) {
-        memmove(cells, cells + first, (size - first) * sizeof *cells);
-        joiner->ids.count += size - first;
-    } else for (; first < size; first++) {
-        const uint32_t cell = cells[first];
-        emit(joiner, automaton.ids[cell >> STATE_SHIFT_IN_CELL], at, at + (cell & LONGEST_TOKEN));
-        at += cell & LONGEST_TOKEN;
+        memmove(cells, back.out, (size_t)(cells_end - back.out) * sizeof *cells);
+        joiner->ids.count += (size_t)(cells_end - back.out);
+    } else for (; back.out < cells_end; at = end) {
+        const uint32_t cell = *back.out++;
+        emit(joiner, automaton.ids[cell >> STATE_SHIFT_IN_CELL], at, end = at + (cell & LONGEST_TOKEN));
     }
 }
 
-size_t encode_bytes_by_automaton(const Tables *tables, const uint8_t *bytes, size_t size, uint32_t *cells, int32_t *ids) {
-    const BpeAutomaton automaton = tables->bpe_automaton;
-    const size_t first = find_tokens((Reader){automaton.steps, tables->merged_letters, bytes}, size, cells, automaton.ids);
-    memcpy(ids, cells + first, (size - first) * sizeof *ids);
-    return size - first;
+size_t encode_bytes_by_automaton(const Tables *tables, const uint8_t *bytes, size_t size, uint32_t *cells, int32_t *out) {
+    const int32_t *ids = tables->bpe_automaton.ids;
+    find_cells((Reader){tables->bpe_automaton.steps, tables->merged_letters, bytes}, size, cells);
+    /* A second walk back starts from a likely border, and starts again if the first one misses that. */
+    size_t border = size < SHORTEST_HALVED ? 0 : size / 2 + RUN_UP;
+    while (border > size / 2) border -= cells[border - 1] & LONGEST_TOKEN;
+    Back right = {size, cells + size}, left = {border, (uint32_t *)out + border};
+    while (right.at > border && left.at) step_back(&right, cells, ids), step_back(&left, cells, ids);
+    while (right.at > border) step_back(&right, cells, ids);
+    if (right.at < border) left = (Back){right.at, (uint32_t *)out + border};
+    while (left.at) step_back(&left, cells, ids);
+    const size_t left_count = (size_t)((uint32_t *)out + border - left.out), right_count = (size_t)(cells + size - right.out);
+    memmove(out, left.out, left_count * sizeof *out);
+    memcpy(out + left_count, right.out, right_count * sizeof *out);
+    return left_count + right_count;
 }

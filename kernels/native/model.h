@@ -35,9 +35,9 @@ void free_bpe(Tables *tables);
 #define COMMON_LETTERS 4
 bool prepare_bpe_automaton(Tables *tables);
 void encode_by_automaton(Joiner *joiner, size_t begin, size_t end);
-/* For a text of `merged_set`. `cells` and `ids` have room for `size`. Returns how many ids. */
+/* For a text of `merged_set`. `cells` and `out` have room for `size`. Returns how many ids. */
 __attribute__((nonnull))
-size_t encode_bytes_by_automaton(const Tables *tables, const uint8_t *bytes, size_t size, uint32_t *cells, int32_t *ids);
+size_t encode_bytes_by_automaton(const Tables *tables, const uint8_t *bytes, size_t size, uint32_t *cells, int32_t *out);
 
 /* The first position from `at` whose symbol is `bound` or more. */
 static inline size_t skip_below(const int32_t *symbols, size_t at, size_t end, int32_t bound) {

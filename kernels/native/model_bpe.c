@@ -272,8 +272,9 @@ static size_t remove_dropped(Joiner *joiner, size_t begin, size_t end) {
     return kept;
 }
 
-/* No token crosses an unknown letter, so the automaton can take the runs between them. Returns where it had to stop. */
-static size_t encode_common_runs(Joiner *joiner, size_t at, size_t end) {
+/* No token crosses an unknown letter, so the automaton can take the runs between them. Returns where it had to stop.
+ * Inlined, it would slow down the short words of other vocabularies. */
+__attribute__((noinline)) static size_t encode_common_runs(Joiner *joiner, size_t at, size_t end) {
     for (const size_t begin = at; at < end;) {
         const size_t stop = skip_below(joiner->letters, at, end, COMMON_LETTERS);
         if (stop < end && child_of(joiner->tables->bpe.rank_trie.nodes, 0, joiner->letters[stop]) >= 0) break;

@@ -45,7 +45,7 @@ def text_of(rng, parts, size):
 
 @pytest.mark.parametrize("route", [route for route in ROUTES if route.backend == "native"], ids=str)
 def test_every_short_length_and_the_ends_of_blocks(route):
-    sizes = [*range(301), *(BLOCK + more for more in (-1, 0, 1, 71, 72, BLOCK)), 10_000]
+    sizes = [*range(301), 511, 512, 513, *(BLOCK + more for more in (-1, 0, 1, 71, 72, BLOCK)), 10_000]
     texts = [DNA[size:][:size] for size in sizes]
     texts += [(unit * 9000)[:size] for unit in ("A", "CA", "GGAAT") for size in (99, BLOCK, 2 * BLOCK + 99)]
     texts += [DNA[:size] + "T" * 5000 + DNA[:size] for size in (1, 2, 407, 4000)]
