@@ -20,9 +20,12 @@ static bool read_values(PyObject *tuple, const Placement *job, int64_t *values) 
 
 static void summarize_wanted(Objective *objective) {
     const uint8_t *wanted = objective->wanted;
-    for (size_t id = 0; id < 128; id++) objective->marks.narrow[id] = (uint8_t)id;
+    uint8_t *restrict marks = objective->marks.narrow;
+    /* The last entry stands for all later ids. */
+    memset(marks, !wanted || wanted[objective->wanted_count - 1], 128);
+    if (wanted) memcpy(marks, wanted, LESSER(objective->wanted_count, 128));
+    for (uint8_t id = 0; id < 128; id++) marks[id] = marks[id] ? id : id | UNWANTED;
     if (!wanted) return;
-    for (size_t id = 0; id < 128; id++) objective->marks.narrow[id] |= UNWANTED * !wanted[LESSER(id, objective->wanted_count - 1)];
     const uint8_t *end = wanted + objective->wanted_count;
     const uint8_t *first = memchr(wanted, 1, objective->wanted_count), *after = first ? memchr(first, 0, (size_t)(end - first)) : NULL;
     if (after && !memchr(after, 1, (size_t)(end - after)))

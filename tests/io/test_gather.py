@@ -3,11 +3,13 @@
 import gzip
 import random
 from collections import deque
+from itertools import product
 
 import numpy as np
 import pytest
 from data.genomes import CONTIGS, bgzip, fasta, twobit
 
+from gputok.bases import COMPLEMENT
 from gputok.io import gather, mapped
 from gputok.io.genome import fai, open_genome
 from gputok.io.genome.base import LINES, PLAIN, TWO_BIT
@@ -19,6 +21,14 @@ FORMS |= {"2bit": twobit(), "big-endian 2bit": twobit(order=">")}
 
 def numbers(*values):
     return np.array(values, np.int64)
+
+
+def test_a_minus_strand_is_turned_whatever_byte_it_holds():
+    bases = bytes(random.Random(0).choices(b"ACGTacgt", k=50))
+    for at, byte in product((0, 1, 17, 33, 34, 49), range(256)):
+        text = bases[:at] + bytes([byte]) + bases[at + 1 :]
+        turned = gather.cut_spans(text, numbers(0), numbers(50), np.array([True]), COMPLEMENT)
+        assert turned == [text[::-1].translate(COMPLEMENT)]
 
 
 @pytest.mark.parametrize("form", [*FORMS, "all as one"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -36,11 +37,16 @@ def read_genome(
 
 def cut_windows(genome: Genome, found: Regions, length: int, may_pad: bool) -> list[bytes]:
     """The same, each on its own, for windows of one length."""
-    lengths, limits = np.array([length]).repeat(len(found.starts)), found.ends if may_pad else None
-    if np.count_nonzero(found.minus) and np.count_nonzero(genome.are_rna(found.contigs)):
+    (starts, lengths), limits = _end_to_end(len(found.starts), length), found.ends if may_pad else None
+    if any(found.minus.tolist()) and any(genome.are_rna(found.contigs).tolist()):
         return read_genome(genome, found.contigs, found.starts, lengths, found.minus, limits).texts()
     bases = genome.fetch(found.contigs, found.starts, lengths, limits)
-    return cut_spans(bases, np.arange(0, len(bases), length), lengths, found.minus, COMPLEMENT)
+    return cut_spans(bases, starts, lengths, found.minus, COMPLEMENT)
+
+
+@lru_cache(16)
+def _end_to_end(count: int, length: int) -> tuple[Integers, Integers]:
+    return np.arange(count) * length, np.full(count, length)
 
 
 def resident_spans(resident: Resident, genome: Genome, found: Regions, lengths: Integers) -> Sequences:

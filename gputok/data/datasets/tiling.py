@@ -18,7 +18,7 @@ class Tiling:
         self.intervals, self.length, self.stride, self.edge = intervals, length, stride, edge
         counts = count_tiles(intervals.ends - intervals.starts, length, stride, edge)
         self._firsts = np.concatenate([[0], np.cumsum(counts)])
-        # For each interval: the tile after its last, and where tile 0 would start if the tiles went back to it.
+        # For each interval: the tile after its last, and where its tiles would start if they began at 0.
         self._ends, self._origins = self._firsts[1:], intervals.starts - self._firsts[:-1] * stride
         # Where each range of tiles that is left out starts and ends.
         self.skipped = np.zeros(0, np.int64), np.zeros(0, np.int64)

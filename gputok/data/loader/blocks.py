@@ -24,10 +24,9 @@ from gputok.io.arrays import Integers
 # A block has at most this many batches. Nor should it take longer to read than this, or a GPU would run out
 # of work meanwhile.
 _MOST_BATCHES, _MOST_SECONDS = 256, 0.02
-# The CPU is quickest with about this many bytes at a time, which stay in its cache until they are placed.
-CACHED_BYTES = 5 << 18
-# A block for a GPU has more, to share a launch, and one from a worker more still, to share a message.
-_GPU_BYTES, _WORKER_BYTES = 2 << 20, 4 << 20
+# Unless it is one batch, it has about this many bytes, which stay in the cache until they are encoded. On the
+# CPU one from a worker has more, to share the cost of its message.
+_MOST_BYTES, _MOST_WORKER_BYTES = 9 << 18, 4 << 20
 
 
 class Block(NamedTuple):
@@ -45,13 +44,14 @@ class Block(NamedTuple):
     checksum: int | None = None
 
     @classmethod
-    def of(cls, raw: RawBatch, selection: Selection, batches: list[Integers], draws: Draws) -> Block:
-        indices = batches[0] if len(batches) == 1 else np.concatenate(batches)
+    def of(
+        cls, raw: RawBatch, selection: Selection, indices: Integers, bounds: list[int], draws: Draws
+    ) -> Block:
         raw = select(raw, selection, indices)
-        if len(batches) == 1 and raw.fields:
+        if len(bounds) == 2 and raw.fields:
             # Large fields come in blocks of one. As tensors, they leave a worker through shared memory.
             raw = replace(raw, fields={name: collate(column) for name, column in raw.fields.items()})
-        return cls(raw, indices, draws.bits("sample", indices), [0, *accumulate(map(len, batches))])
+        return cls(raw, indices, draws.bits("sample", indices), bounds)
 
     @property
     def batches(self) -> int:
@@ -77,9 +77,9 @@ class Task(NamedTuple):
 
     def read(self, dataset: RawDataset) -> Block | None:
         """None if several batches fail together. Read one by one, the good ones come before the error."""
+        indices, bounds = np.concatenate(self.batches), [0, *accumulate(map(len, self.batches))]
         try:
-            raw = dataset.read(np.concatenate(self.batches), self.draws)
-            return Block.of(raw, self.selection, self.batches, self.draws)
+            return Block.of(dataset.read(indices, self.draws), self.selection, indices, bounds, self.draws)
         except Exception:
             if len(self.batches) == 1:
                 raise
@@ -100,7 +100,7 @@ def read_blocks(
 ) -> Generator[Block, None, None]:
     """The first block is one batch, which comes quickly and shows how many fit in the next."""
     # A GPU starts a second block before it hands the first out, so that is one batch too.
-    singles, most_bytes = (1, _WORKER_BYTES if workers else CACHED_BYTES) if is_native else (2, _GPU_BYTES)
+    singles, most_bytes = 1 if is_native else 2, _MOST_WORKER_BYTES if workers and is_native else _MOST_BYTES
     # Only these give the same samples in a block as batch by batch.
     is_alike = not runs_user_code(dataset) and None not in (dataset.stored or ())
     size = 1

@@ -87,7 +87,7 @@ class Collator:
         self._needs_keys = objective is not None or encoding_options.get("truncation_side") == "random"  # type: ignore[comparison-overlap]
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._calls = 0
-        # Making a tensor for each draw takes longer than drawing. One from inference mode could not be reused.
+        # Making a tensor takes longer than drawing into it. One from inference mode could not be reused.
         with torch.inference_mode(False):
             self._drawn: Any = torch.empty((), dtype=torch.int64, device=_CPU)
 

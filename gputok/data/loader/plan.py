@@ -128,7 +128,7 @@ class TokenPlan:
         """The rank's samples in each step, from the step `first` on."""
         for groups, _ in self._pool_batches():
             own = groups[rank :: self._batching.world_size]
-            yield from (group[:, 1].copy() for group in own[first:])
+            yield from (group[:, 1] for group in own[first:])
             first = max(0, first - len(own))
 
     def after(self, steps: int) -> Remainder:

@@ -157,9 +157,8 @@ class _Reader(IterableDataset[Block]):
                 starts.popleft()
             if number >= self.skipped and self.rank < len(groups):
                 indices, samples = zip(*groups[self.rank], strict=True)
-                block = Block.of(
-                    from_samples(samples, call.stored), self.selection, [np.array(indices)], self.draws
-                )
+                raw = from_samples(samples, call.stored)
+                block = Block.of(raw, self.selection, np.array(indices), [0, len(indices)], self.draws)
                 cursor = StreamCursor(starts[0], done, done_before)
                 if number == self.skipped and len(groups) == self.batching.world_size > 1:
                     block = block._replace(checksum=_checksum(tuple(chain(*groups))))

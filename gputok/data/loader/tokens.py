@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from gputok.data.loader.alignment import Alignment
-from gputok.data.loader.blocks import CACHED_BYTES, Block
+from gputok.data.loader.blocks import Block
 from gputok.data.loader.budget import Budget
 from gputok.data.loader.stored import StoredPlacer, sent_to
 from gputok.data.objectives import CausalLM, Objective
@@ -25,8 +25,9 @@ from gputok.kernels.contract import Spans
 from gputok.kernels.device import lend_rows
 from gputok.tokenizer import Tokenizer, data_path_of
 
-# The most that a GPU encodes in one call. Ids, mask and labels take 24 bytes a cell, so this is 192 MiB.
-_GPU_CELLS = (192 << 20) // 24
+# The most that is encoded in one call. On a CPU the bytes should stay in the cache until they are placed. On
+# a GPU the ids, mask and labels take 24 bytes a cell, so this is 192 MiB.
+_CPU_BYTES, _GPU_CELLS = 5 << 18, (192 << 20) // 24
 
 
 class TokenEncoder:
@@ -105,7 +106,7 @@ class TokenEncoder:
         if self.is_native:
             if request.is_pair or (raw.stored and self.placer(raw.stored).splits_rows):
                 return 1
-            return max(1, CACHED_BYTES * block.batches // max(1, sum(int(own.sum()) for own in lengths)))
+            return max(1, _CPU_BYTES * block.batches // max(1, sum(int(own.sum()) for own in lengths)))
         if not self._may_join or (
             request.shape == "longest" and any((own != own[0]).any() for own in lengths)
         ):

@@ -43,7 +43,7 @@ def reverse_spans(data: Bytes, starts: Integers, lengths: Integers, complement: 
 def cut_spans(
     data: Buffer, starts: Integers, lengths: Integers, minus: NDArray[Any], complement: bytes, /
 ) -> list[bytes]:
-    """Each span on its own, reverse-complemented where `minus` is set."""
+    """Each span on its own, reverse-complemented where `minus` is set. `complement` is that of DNA."""
 
 def find_tidy_contigs(
     data: Buffer,

@@ -131,7 +131,7 @@ class Genome(ABC):
     def are_rna(self, contigs: Integers) -> NDArray[np.bool_]:
         """Whether each is written with U and no T. One with neither goes by most of the others."""
         molecules = self._molecules.take(contigs)
-        if np.count_nonzero(molecules) < len(molecules):
+        if UNKNOWN in molecules.tobytes():
             unknown = np.unique(contigs[molecules == UNKNOWN])
             for new in np.split(unknown, range(_PROBED_AT_ONCE, len(unknown), _PROBED_AT_ONCE)):
                 found = self._probe(new)

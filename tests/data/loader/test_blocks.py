@@ -143,14 +143,14 @@ def test_a_block_is_bounded_by_its_fields_too(dna, genome):
 
     def tracks(places):
         sizes.append(len(places.start))
-        return {"track": np.zeros((len(places.start), 1 << 15), np.float32)}
+        return {"track": np.zeros((len(places.start), 1 << 16), np.float32)}
 
     tracemalloc.start()
     for _ in islice(Loader(Windows(genome, 8, targets=tracks), dna, batch_size=2), 40):
         pass
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 2 < max(sizes) <= 10 and peak < 6 << 20
+    assert 2 < max(sizes) <= 8 and peak < 12 << 20
 
 
 def test_a_users_dataset_is_read_no_further_than_its_batch(dna):

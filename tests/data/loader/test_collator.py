@@ -58,6 +58,13 @@ def test_masks_are_new_in_every_batch_and_epoch(dna, seed, workers):
     assert len(set(map(tuple, found))) == 16 and found == two_epochs()
 
 
+def test_a_collator_from_inference_mode_draws_outside_it(dna):
+    with torch.inference_mode():
+        collator = Collator(dna, MaskedLM())
+        inside = collator(["ACGT" * 50])
+    assert masks([inside]) != masks([collator(["ACGT" * 50])])
+
+
 def test_ranks_that_are_seeded_alike_mask_other_samples_differently(dna):
     def on_a_rank(text):
         torch.manual_seed(0)
