@@ -53,7 +53,7 @@ def _has_json_rows(file: Path) -> bool:
     if not file.name.lower().endswith((".json", ".json.gz")):
         return False
     with open_decompressed(file) as (content, _):
-        return bool(_JSON_ROWS.search(b"".join(islice(filter(bytes.strip, content), 2))))
+        return bool(_JSON_ROWS.search(b"".join(islice((line for line in content if line.strip()), 2))))
 
 
 def saved_files(folder: Path) -> list[Path]:
