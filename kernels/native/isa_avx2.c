@@ -88,7 +88,7 @@ TARGET INLINE void store_signed(int64_t *out, const int8_t *bytes, bool streams)
     }
 }
 
-/* For objective_loops.h. Packing works within each half of a vector. */
+/* For fates.h. Packing works within each half of a vector. */
 #define CELL_OF_WORD(vector, word) (16 * ((word) / 4) + 4 * (vector) + (word) % 4)
 
 TARGET INLINE Bytes words_below(const void *words, int32_t limit) {

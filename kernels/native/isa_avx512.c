@@ -70,7 +70,7 @@ TARGET INLINE void store_signed(int64_t *out, const int8_t *bytes, bool streams)
         store_vector((__m512i *)out + i, _mm512_cvtepi8_epi64(_mm_loadl_epi64((const __m128i *)(bytes + 8 * i))), streams);
 }
 
-/* For objective_loops.h, whose flags are bits here. */
+/* For fates.h, whose flags are bits here. */
 typedef uint64_t Flags;
 #define CELL_OF_WORD(vector, word) (16 * (vector) + (word))
 #define BYTES_ABOVE(bytes, value) _mm512_cmpgt_epi8_mask((Bytes)(bytes), _mm512_set1_epi8(value))

@@ -10,7 +10,7 @@
  *   store_widened(out, vector, item_size, streams)       streaming goes around the caches, and needs an aligned `out`
  *   store_signed(out, bytes, streams)                    LANES signed bytes from memory, as int64
  *
- * It may also define the flags of objective_loops.h.
+ * It may also define the flags of fates.h.
  * No loop reads or writes outside its arguments: the last vector of a run overlaps the one before it.
  */
 #include <string.h>
@@ -97,6 +97,7 @@ TARGET static void map_reversed(const ByteMap *map, const uint8_t *bytes, size_t
 }
 
 #include "place_loops.h"
+#include "fates.h"
 #include "objective_loops.h"
 
 TARGET INLINE void place_cells(const Placement *job, Cursor cursor, int64_t row, int64_t end_row, int item_size) {

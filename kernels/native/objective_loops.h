@@ -15,9 +15,6 @@
 /* How many cells ahead the outputs' cache lines are asked for. Three streams at once outrun the CPU's own guesses. */
 #define AHEAD 256
 
-/* What becomes of a token. Each but the first has a label. */
-enum { UNCHOSEN, KEPT, REPLACED, MASKED };
-
 /* The cells of a turn that are still to be replaced. */
 typedef struct { uint64_t cells; int64_t first; } Pending;
 #define QUEUE (2 * BLOCK / TURN)
@@ -26,85 +23,18 @@ typedef struct {
     int64_t at, position, count; /* the first cell, its place in its row, and how many cells */
     uint64_t key;                /* these two are the row's, under masking */
     Thresholds thresholds;
-    /* Its ids, for whole turns and one more where the labels are shifted: `map` of `bytes` or, without those, `ids`. */
+    /* Its ids with their marks are `map` of `bytes`, for whole turns and one more cell where the labels are shifted.
+     * Without `bytes`, the ids are in `wide`, and the marks in `narrow`. */
     const uint8_t *bytes;
     const ByteMap *map;
-    const int32_t *ids;
     Pending queue[QUEUE]; /* a ring */
     size_t queued;
-    _Alignas(64) int32_t wide[BLOCK + 2 * TURN]; /* these two hold ids that cannot be read where they lie */
+    _Alignas(64) int32_t wide[BLOCK + 2 * TURN];
     _Alignas(64) uint8_t narrow[BLOCK + 2 * TURN];
-    _Alignas(64) uint8_t wanted[BLOCK + 2 * TURN]; /* of `ids` */
     _Alignas(64) uint8_t fates[BLOCK];
 } Block;
 
-/* Vectors for C's own operators, at any address. A comparison gives all ones or all zeros. */
-#define WIDTH GREATER(LANES, 16)
-typedef int8_t Lanes __attribute__((vector_size(WIDTH), aligned(1), may_alias));
-typedef uint32_t Words __attribute__((vector_size(WIDTH), aligned(1), may_alias));
-typedef int32_t Signed __attribute__((vector_size(WIDTH)));
-
 INLINE int64_t whole_turns(int64_t count) { return (count + TURN - 1) & -TURN; }
-
-/* The generator, for a number or a vector of them. It turns a position's `bits` into its draw. */
-#define DRAW_STEP 0x9E3779B9u
-#define SCRAMBLE(bits, second_key) \
-    (bits = (bits ^ bits >> 16) * 0x7FEB352Du + (second_key), (bits ^ bits >> 15) * 0x846CA68Bu >> (32 - DRAW_BITS))
-
-/* Conditions are all ones or all zeros. From `?:`, a compiler may make branches that it then cannot vectorize. */
-#define CHOOSE(condition, yes, no) ((no) ^ (((yes) ^ (no)) & (condition)))
-
-/* A truth for each of WIDTH cells. An instruction set with registers for that has its own. */
-#ifndef BYTES_ABOVE
-typedef Lanes Flags;
-#define BYTES_ABOVE(bytes, value) ((bytes) > (int8_t)(value))
-#define CHOOSE_BYTES CHOOSE
-
-TARGET INLINE uint64_t bits_of(Flags flags) {
-    uint64_t bits = 0;
-    for (int i = 0; i < WIDTH; i += LANES) bits |= equal_bits(load_bytes((const uint8_t *)&flags + i), -1) << i;
-    return bits;
-}
-#endif
-
-/* The draws of WIDTH cells fill four vectors, in the order from which an instruction set best makes flags. */
-#ifndef CELL_OF_WORD
-#define CELL_OF_WORD(vector, word) (4 * (word) + (vector))
-
-/* Words are little-endian. */
-TARGET INLINE Flags words_below(const Signed *words, int32_t limit) {
-    Signed flags = {0};
-    for (int byte = 0; byte < 4; byte++) flags |= (words[byte] < limit) & (int32_t)(255u << 8 * byte);
-    return (Flags)flags;
-}
-#endif
-
-/* The cells whose fate is at least KEPT, REPLACED and MASKED. */
-typedef struct { Flags chosen, changed, masked; } Fates;
-
-TARGET INLINE Words first_bits(int64_t position, uint64_t key) {
-    Words cells;
-    for (int word = 0; word < WIDTH / 4; word++) cells[word] = (uint32_t)CELL_OF_WORD(0, word);
-    return (cells + (uint32_t)position) * DRAW_STEP + (uint32_t)key;
-}
-
-/* The fates of the next WIDTH cells, each from its own draw alone. */
-TARGET INLINE Fates draw_fates(Words *next, uint64_t key, Thresholds thresholds) {
-    Signed drawn[4];
-    for (uint32_t vector = 0; vector < 4; vector++) {
-        Words bits = *next + CELL_OF_WORD(vector, 0) * DRAW_STEP;
-        drawn[vector] = (Signed)SCRAMBLE(bits, (uint32_t)(key >> 32));
-    }
-    *next += WIDTH * DRAW_STEP;
-    return (Fates){(Flags)words_below(drawn, thresholds.chosen), (Flags)words_below(drawn, thresholds.replaced),
-                   (Flags)words_below(drawn, thresholds.masked)};
-}
-
-#define ALL(value) ((Lanes){0} + (int8_t)(value))
-
-TARGET INLINE Lanes as_bytes(Fates fates) {
-    return CHOOSE_BYTES(fates.masked, ALL(MASKED), CHOOSE_BYTES(fates.changed, ALL(REPLACED), CHOOSE_BYTES(fates.chosen, ALL(KEPT), ALL(UNCHOSEN))));
-}
 
 TARGET INLINE int32_t is_below(int32_t value, int32_t limit) { return (value - limit) >> 31; }
 
@@ -114,10 +44,10 @@ TARGET INLINE Lanes look_up(const Map *map, const uint8_t *bytes) {
     return found;
 }
 
-TARGET INLINE void find_wanted(const Objective *objective, const int32_t *ids, int64_t count, uint8_t *restrict wanted) {
+TARGET INLINE void mark_unwanted(const Objective *objective, const int32_t *ids, int64_t count, uint8_t *restrict marks) {
     const uint32_t first = objective->first_wanted, range = objective->wanted ? objective->wanted_range : UINT32_MAX;
-    if (range) for (int64_t i = 0; i < whole_turns(count); i++) wanted[i] = (uint32_t)ids[i] - first < range;
-    else for (int64_t i = 0; i < count; i++) wanted[i] = objective->wanted[LESSER((uint32_t)ids[i], objective->wanted_count - 1)];
+    if (range) for (int64_t i = 0; i < whole_turns(count); i++) marks[i] = UNWANTED * ((uint32_t)ids[i] - first >= range);
+    else for (int64_t i = 0; i < count; i++) marks[i] = UNWANTED * !objective->wanted[LESSER((uint32_t)ids[i], objective->wanted_count - 1)];
 }
 
 /* Gives each cell the highest fate of the `span` cells from it on, which is that of their lowest draw. */
@@ -208,7 +138,6 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
     const bool shift = !draws && objective->shift, has_spans = objective->keys, has_weights = objective->weights;
     const bool streams_all = streams && objective->streams_all;
     const uint8_t *bytes = block->bytes;
-    const int32_t *ids = block->ids;
     const Map map = load_map(block->map);
     Pending *queue = block->queue + block->queued;
     Words next = first_bits(position + first, key);
@@ -223,10 +152,9 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
             if (!draws && has_spans) given = *(Lanes *)(fates + i);
             Fates fate = {BYTES_ABOVE(given, UNCHOSEN), BYTES_ABOVE(given, KEPT), BYTES_ABOVE(given, REPLACED)};
             if (draws) fate = draw_fates(&next, key, thresholds);
-            /* Wide ids have only their marks here. */
             Lanes own = ALL(0), label;
             if (is_narrow) label = own = look_up(&map, bytes + first + i);
-            else label = *(const Lanes *)(block->wanted + first + i + shift) - 1;
+            else label = *(const Lanes *)(block->narrow + first + i + shift);
             if (is_narrow && shift) label = look_up(&map, bytes + first + i + 1);
             const Flags wanted = BYTES_ABOVE(label, -1);
             fate = (Fates){fate.chosen & wanted, fate.changed & wanted, fate.masked & wanted};
@@ -242,7 +170,7 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
         /* Widening from memory takes one instruction a vector, and from a register two or three. */
         if (is_narrow) __asm__("" : "+m"(shown), "+m"(hidden));
         if (is_narrow) write_narrow(shown, hidden, to.ids + at, to.labels + at, streams);
-        else write_wide(ids + first, fates, shift, mask_id, to.ids + at, to.labels + at, streams);
+        else write_wide(block->wide + first, fates, shift, mask_id, to.ids + at, to.labels + at, streams);
         if (to.mask) write_counting(to.mask + at, 1, 0, streams_all);
         if (to.positions) write_counting(to.positions + at, position + first, 1, streams_all);
     }
@@ -318,7 +246,7 @@ TARGET static void weigh_block(const Placement *job, const Block *block, const i
     memset(shares, 0, (size_t)count * sizeof(float));
     if (objective->shares) {
         for (int64_t i = 0, next = objective->shift; i < count; i++, next++) {
-            const uint32_t id = block->bytes ? block->map->narrow[block->bytes[next] & 127] % UNWANTED : (uint32_t)block->ids[next];
+            const uint32_t id = block->bytes ? block->map->narrow[block->bytes[next] & 127] % UNWANTED : (uint32_t)block->wide[next];
             shares[i] = objective->shares[LESSER(id, objective->share_count - 1)];
         }
     } else {
@@ -337,7 +265,7 @@ TARGET static uint32_t bits_of_direct_ids(const Placement *job) {
     return bits;
 }
 
-/* Copies the block's ids, of which the row has `count`. With `is_narrow`, they are known to be below 128. */
+/* Copies `count` ids from the block's first on, with zeros after them. With `is_narrow`, they are known to be below 128. */
 TARGET static void copy_ids(const Placement *job, Block *block, const int64_t *plan, int64_t count, bool is_narrow) {
     const Map map = load_map(job->direct_map);
     Placement into_block = *job;
@@ -346,7 +274,6 @@ TARGET static void copy_ids(const Placement *job, Block *block, const int64_t *p
     if (is_narrow) {
         into_block.out = block->narrow;
         place_row(&into_block, &map, &cursor, plan, IDS, 1);
-        memset(block->narrow + count, 0, TURN);
     } else {
         into_block.out = block->wide;
         place_row(&into_block, &map, &cursor, plan, IDS, sizeof(int32_t));
@@ -354,9 +281,10 @@ TARGET static void copy_ids(const Placement *job, Block *block, const int64_t *p
         /* One id tells of most large vocabularies that there is no use in trying. */
         uint32_t bits = (uint32_t)(job->objective->mask_id | block->wide[count / 2]);
         for (int64_t i = 0, end = bits < 128 ? whole_turns(count) : 0; i < end; i++) bits |= (uint32_t)block->wide[i], block->narrow[i] = (uint8_t)block->wide[i];
-        is_narrow = bits < 128;
+        if (!(is_narrow = bits < 128)) mark_unwanted(job->objective, block->wide, count, block->narrow);
     }
-    block->bytes = is_narrow ? block->narrow : NULL, block->ids = block->wide, block->map = &job->objective->marks;
+    memset(block->narrow + count, 0, TURN);
+    block->bytes = is_narrow ? block->narrow : NULL, block->map = &job->objective->marks;
 }
 
 INLINE void remove_label(const Objective *objective, Block *block, int64_t cell) {
@@ -409,6 +337,7 @@ TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, 
         for (int64_t done = 0; done < cells.count; done += block.count) {
             block.at = cells.at + done, block.position = cells.skip + done;
             const int64_t left = cells.count - done, from = block.position - job->before;
+            /* How many cells, in whole turns, need only the bytes of the first text. */
             const int64_t inside = LESSER(left, plan[FIRST_KEEP] - from - objective->shift) & -TURN;
             const bool is_long = cells.count > BLOCK;
             if (is_long && is_narrow && from >= 0 && inside > 0 && block.at % 8 == 0) {
@@ -416,9 +345,7 @@ TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, 
                 block.bytes = job->texts[plan[FIRST_TEXT]].bytes + plan[FIRST_SKIP] + from, block.map = &letters;
             } else {
                 block.count = LESSER(left, is_long && !done ? TURN - block.at % 8 : BLOCK);
-                const int64_t count = LESSER(block.count + objective->shift, length - block.position);
-                copy_ids(job, &block, plan, count, is_narrow);
-                if (!block.bytes) find_wanted(objective, block.ids, count, block.wanted);
+                copy_ids(job, &block, plan, LESSER(block.count + objective->shift, length - block.position), is_narrow);
             }
             write_block(job, &block, cursor.last);
             /* No token follows the last of a row, and none leads up to the first of a packed one. */
