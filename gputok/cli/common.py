@@ -46,8 +46,8 @@ def or_standard_input(inputs: Sequence[str]) -> Sequence[str]:
     return inputs or [STANDARD_INPUT]
 
 
-def input_files(inputs: Sequence[str], tables: bool = False) -> list[str]:
-    files, skipped = find_inputs(inputs, tables)
+def input_files(inputs: Sequence[str], column: str | int | None = None) -> list[str]:
+    files, skipped = find_inputs(inputs, column)
     if skipped:
         names = ", ".join(Path(path).name for path in skipped[:5]) + (", ..." if len(skipped) > 5 else "")
         say(f"skipped {plural(len(skipped), 'file')} not meant for sequences: {names}")

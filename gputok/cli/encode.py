@@ -27,7 +27,7 @@ _LOSSES_SHOWN = 5
 def run(arguments: Namespace) -> None:
     _check_combinations(arguments)
     to_stdout = arguments.output in (None, "-")
-    files = input_files(or_standard_input(arguments.inputs), tables=arguments.column is not None)
+    files = input_files(or_standard_input(arguments.inputs), arguments.column)
     tok, entry = load_tokenizer(arguments.tokenizer, given_settings(arguments))
     compiled = compiled_of(tok)
     if arguments.ray is None:

@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
     are_tables = arguments.column is not None
     if are_tables and not arguments.inputs:
         raise ValueError("--column needs a table: name a file, or - for standard input")
-    files = input_files(or_standard_input(arguments.inputs), are_tables) if arguments.inputs else []
+    files = input_files(or_standard_input(arguments.inputs), arguments.column) if arguments.inputs else []
     tok, _ = load_tokenizer(arguments.tokenizer, given_settings(arguments))
     report = {"tokenizer": _describe_tokenizer(compiled_of(tok))}
     if files:

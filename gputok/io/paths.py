@@ -6,10 +6,9 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 
-from gputok.io.text import STANDARD_INPUT, AnyPath, as_path, open_decompressed
+from gputok.io.text import STANDARD_INPUT, AnyPath, LineReader, as_path, open_decompressed
 
 # Sequence files have any extension, so it is their usual companions that are known by name.
 _COMPANION = re.compile(
@@ -19,15 +18,14 @@ _COMPANION = re.compile(
     re.IGNORECASE,
 )
 _TABLE = re.compile(r".*\.(jsonl|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
-# A `.json` with an object on its second line, or with a list of objects, holds rows and not settings.
-_JSON_ROWS = re.compile(rb"\n\{|\A(\xef\xbb\xbf)?\s*\[\s*\{")
 
 
-def find_inputs(paths: Iterable[AnyPath], tables: bool = False) -> tuple[list[str], list[str]]:
+def find_inputs(paths: Iterable[AnyPath], column: str | int | None = None) -> tuple[list[str], list[str]]:
     """The files to read, each folder's in sorted order, and the companion files that were passed over.
 
-    Tables count as companions, unless they are asked for.
+    Tables count as companions, unless their `column` of sequences is given.
     """
+    tables = column is not None
     files: list[str] = []
     skipped: list[str] = []
     for path in [os.fspath(path) for path in paths]:
@@ -40,7 +38,8 @@ def find_inputs(paths: Iterable[AnyPath], tables: bool = False) -> tuple[list[st
             before = len(files)
             for file in _walk(Path(path), frozenset()):
                 is_skipped = _COMPANION.fullmatch(file.name) or (not tables and _TABLE.fullmatch(file.name))
-                (skipped if is_skipped and not (tables and _has_json_rows(file)) else files).append(str(file))
+                is_read = not is_skipped or (tables and _has_json_rows(file, str(column)))
+                (files if is_read else skipped).append(str(file))
             if len(files) == before:
                 raise ValueError(f"{path}: the folder holds no {'tables' if tables else 'sequence files'}")
         else:
@@ -49,11 +48,15 @@ def find_inputs(paths: Iterable[AnyPath], tables: bool = False) -> tuple[list[st
     return files, skipped
 
 
-def _has_json_rows(file: Path) -> bool:
-    if not file.name.lower().endswith((".json", ".json.gz")):
+def _has_json_rows(file: Path, column: str) -> bool:
+    """Whether it is a `.json` whose first line, or list of objects, has that key. Others hold settings."""
+    if not (file.name.lower().endswith((".json", ".json.gz")) and file.exists()):
         return False
+    key = b"|".join(re.escape(json.dumps(column, ensure_ascii=escapes).encode()) for escapes in (True, False))
     with open_decompressed(file) as (content, _):
-        return bool(_JSON_ROWS.search(b"".join(islice((line for line in content if line.strip()), 2))))
+        reader = LineReader(content, file)
+        start = reader.read_lines() + reader.read_lines()
+    return bool(re.match(rb"\s*(\{[^\n]*?|\[\s*\{[^}]*?)(%s)\s*:\s*[^\s{]" % key, start))
 
 
 def saved_files(folder: Path) -> list[Path]:

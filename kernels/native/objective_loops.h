@@ -12,6 +12,7 @@
 #define SHORT_BLOCK 512
 /* Loops take this many cells at a turn, and none has a scalar rest, which would double the time of a short row. */
 #define TURN 64
+#define LINE 8 /* the cells in a cache line */
 /* How many cells ahead the outputs' cache lines are asked for. Three streams at once outrun the CPU's own guesses. */
 #define AHEAD 256
 
@@ -88,7 +89,7 @@ TARGET INLINE void replace_tokens(const Placement *job, Block *block, int item_s
 typedef struct { int64_t *ids, *labels, *mask, *positions; } Targets;
 
 TARGET INLINE void prefetch_turn(const int64_t *cells) {
-    for (int i = 0; i < TURN; i += 8) __builtin_prefetch((void *)((uintptr_t)(cells + i) + AHEAD * sizeof *cells), 1);
+    for (int i = 0; i < TURN; i += LINE) __builtin_prefetch((void *)((uintptr_t)(cells + i) + AHEAD * sizeof *cells), 1);
 }
 
 TARGET INLINE void count_up(int64_t *out, int64_t from, int64_t count) {
@@ -135,7 +136,7 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
     const uint64_t key = block->key;
     const int64_t position = block->position;
     const int32_t mask_id = objective->mask_id;
-    const bool shift = !draws && objective->shift, has_spans = objective->keys, has_weights = objective->weights;
+    const bool shift = !draws && objective->shift, has_spans = !draws && objective->keys, has_weights = objective->weights;
     const bool streams_all = streams && objective->streams_all;
     const uint8_t *bytes = block->bytes;
     const Map map = load_map(block->map);
@@ -149,7 +150,7 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
         if (is_narrow) __builtin_prefetch((void *)((uintptr_t)bytes + (size_t)first + 2 * SHORT_BLOCK));
         for (int i = 0; i < TURN; i += WIDTH) {
             Lanes given = ALL(KEPT);
-            if (!draws && has_spans) given = *(Lanes *)(fates + i);
+            if (has_spans) given = *(Lanes *)(fates + i);
             Fates fate = {BYTES_ABOVE(given, UNCHOSEN), BYTES_ABOVE(given, KEPT), BYTES_ABOVE(given, REPLACED)};
             if (draws) fate = draw_fates(&next, key, thresholds);
             Lanes own = ALL(0), label;
@@ -207,7 +208,7 @@ TARGET static void write_block(const Placement *job, Block *block, int64_t last)
     block->queued = 0;
     const int64_t at = block->at, in_place = job->item_size == sizeof(int64_t) ? LESSER(block->count, (last - at) & -TURN) : 0;
     /* Streamed and ordinary stores to one cache line stall each other, which a short row would do too often. */
-    const bool streams = job->streams && at % 8 == 0 && (block->position || block->count % TURN == 0);
+    const bool streams = job->streams && at % LINE == 0 && (block->position || block->count % TURN == 0);
     for (int64_t first = 0, end; first < in_place; first = end) {
         const bool is_streamed = streams && in_place - first >= TURN;
         const Targets to = {cell_of(job->out, at + first), objective->labels + at + first, cell_of(job->mask, at + first),
@@ -340,11 +341,11 @@ TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, 
             /* How many cells, in whole turns, need only the bytes of the first text. */
             const int64_t inside = LESSER(left, plan[FIRST_KEEP] - from - objective->shift) & -TURN;
             const bool is_long = cells.count > BLOCK;
-            if (is_long && is_narrow && from >= 0 && inside > 0 && block.at % 8 == 0) {
+            if (is_long && is_narrow && from >= 0 && inside > 0 && block.at % LINE == 0) {
                 block.count = LESSER(inside, SHORT_BLOCK);
                 block.bytes = job->texts[plan[FIRST_TEXT]].bytes + plan[FIRST_SKIP] + from, block.map = &letters;
             } else {
-                block.count = LESSER(left, is_long && !done ? TURN - block.at % 8 : BLOCK);
+                block.count = LESSER(left, is_long && !done ? TURN - block.at % LINE : BLOCK);
                 copy_ids(job, &block, plan, LESSER(block.count + objective->shift, length - block.position), is_narrow);
             }
             write_block(job, &block, cursor.last);

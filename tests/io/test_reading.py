@@ -248,14 +248,19 @@ def test_a_folder_gives_its_sequence_files_in_order(tmp_path):
         find_inputs([""])
 
 
-def test_a_folders_json_files_are_tables_if_they_hold_rows(tmp_path):
-    rows, info = b'{"seq": "AC"}\r\n{"seq": "G"}\n', b'\n{\n  "features": [\n    {"seq": 1}\n  ]\n}\n'
-    tables = {"a.json": rows, "b.json.gz": gzip.compress(rows), "c.json": b'[\n {"seq": "AC"}]'}
-    for name, content in (tables | {"info.json": info, "names.json": b'["a"]', "d.fa": b""}).items():
+def test_a_folders_json_files_are_tables_if_their_rows_have_the_column(tmp_path):
+    rows = BOM + b'\r\n {"id": 1, "seq": "AC"}\r\n'
+    tables = {"a.json": rows, "b.json.gz": gzip.compress(rows * 2), "c.json": b'[\n {\n"seq": "AC"}]'}
+    others = {"info.json": b'{\n"seq": 1}', "list.json": b'[{"file": "seq"}]', "types.json": b'{"seq": {}}'}
+    for name, content in (tables | others | {"d.fa": b""}).items():
         (tmp_path / name).write_bytes(content)
-    files, skipped = ([Path(path).name for path in paths] for paths in find_inputs([tmp_path], tables=True))
-    assert (files, skipped) == ([*tables, "d.fa"], ["info.json", "names.json"])
+    (tmp_path / "z.json").symlink_to("nowhere")
+    files, skipped = ([Path(path).name for path in paths] for paths in find_inputs([tmp_path], "seq"))
+    assert (files, skipped) == ([*tables, "d.fa"], [*others, "z.json"])
     assert find_inputs([tmp_path])[0] == [str(tmp_path / "d.fa")]
+    (tmp_path / "b.json.gz").write_bytes(gzip.compress(rows)[:-9])
+    with pytest.raises(ValueError, match=r"b\.json\.gz"):
+        find_inputs([tmp_path], "seq")
 
 
 def test_no_break_spaces_leave_a_sequence_and_stay_in_a_name(tmp_path):

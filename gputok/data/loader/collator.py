@@ -29,7 +29,6 @@ from gputok.io.arrays import Integers
 from gputok.tokenizer import Tokenizer
 
 _CPU = torch.device("cpu")
-_SALT_BYTES = 1024
 
 
 class Collator:
@@ -87,9 +86,6 @@ class Collator:
         self._needs_keys = objective is not None or encoding_options.get("truncation_side") == "random"  # type: ignore[comparison-overlap]
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._calls = 0
-        # Making a tensor takes longer than drawing into it. One from inference mode could not be reused.
-        with torch.inference_mode(False):
-            self._drawn: Any = torch.empty((), dtype=torch.int64, device=_CPU)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._arguments, "calls": self._calls}
@@ -139,11 +135,10 @@ class Collator:
         """`data` has the samples' sequences end to end."""
         if not self._needs_keys:
             return np.zeros(count, np.uint64)
-        # Ranks are often seeded alike. Those with other samples need other masks, and tensor-parallel ranks,
-        # which have the same samples, the same masks.
-        salt = zlib.crc32(data[-_SALT_BYTES:], zlib.crc32(data[:_SALT_BYTES]))
         if self._seed is None:
-            return rekeyed(np.arange(count, dtype=np.uint64), self._drawn.random_().item() ^ salt << 1 | 1)
+            drawn = int(torch.empty((), dtype=torch.int64, device=_CPU).random_().item())
+            # With a key of 0, `rekeyed` would change nothing.
+            return rekeyed(np.arange(count, dtype=np.uint64), (drawn ^ _salt(data, 512)) or 1)
         indices, epoch = _identify(count)
         if epoch is not None:
             return Draws(self._seed, epoch).bits("sample", indices)
@@ -152,9 +147,17 @@ class Collator:
         return (
             Draws(self._seed, self._calls)
             .part(worker.seed if worker else 0)
-            .part(salt)
+            .part(_salt(data, 4096))
             .bits("sample", indices)
         )
+
+
+def _salt(data: bytes | memoryview, size: int) -> int:
+    """From both ends of a batch. Ranks are often seeded alike, and those with other samples need other masks.
+
+    Tensor-parallel ranks have the same samples, and need the same masks.
+    """
+    return zlib.crc32(data[-size:], zlib.crc32(data[:size]))
 
 
 def _identify(count: int) -> tuple[Integers, int | None]:

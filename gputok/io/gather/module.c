@@ -173,7 +173,8 @@ static PyObject *cut_spans(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer views[5], *data = views, *starts = views + 1, *lengths = views + 2, *minus = views + 3, *table = views + 4;
     if (!PyArg_ParseTuple(arguments, "y*y*y*y*y*", data, starts, lengths, minus, table)) return NULL;
     Py_ssize_t rows = count_spans_in(data, starts, lengths);
-    bool fits = rows >= 0 && require(minus->len == rows && table->len == 256, "the strands do not fit the spans");
+    bool fits = rows >= 0 && require(minus->len == rows && table->len == 256, "the strands do not fit the spans") &&
+                require(((char *)table->buf)['A'] == 'T', "the complement must be that of DNA");
     const char *complement = table->buf;
     PyObject *texts = fits ? PyList_New(rows) : NULL;
     for (Py_ssize_t row = 0; texts && row < rows; row++) {

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -58,11 +59,10 @@ def test_masks_are_new_in_every_batch_and_epoch(dna, seed, workers):
     assert len(set(map(tuple, found))) == 16 and found == two_epochs()
 
 
-def test_a_collator_from_inference_mode_draws_outside_it(dna):
-    with torch.inference_mode():
-        collator = Collator(dna, MaskedLM())
-        inside = collator(["ACGT" * 50])
-    assert masks([inside]) != masks([collator(["ACGT" * 50])])
+def test_threads_that_share_a_collator_draw_their_own_masks(dna):
+    with ThreadPoolExecutor(4) as threads:
+        found = masks(threads.map(Collator(dna, MaskedLM()), [["ACGT" * 50]] * 3000))
+    assert len(set(map(tuple, found))) == 3000
 
 
 def test_ranks_that_are_seeded_alike_mask_other_samples_differently(dna):
