@@ -8,7 +8,7 @@ from gputok.io.arrays import LOWER_CASE_BIT, Integers
 from gputok.io.genome import Genome
 from gputok.io.genome.base import CHUNK
 from gputok.io.intervals.regions import Regions, merge_ranges
-from gputok.tiling import Edge, count_tiles
+from gputok.tiling import Edge, count_tiles, locate_tiles
 
 
 class Tiling:
@@ -18,8 +18,6 @@ class Tiling:
         self.intervals, self.length, self.stride, self.edge = intervals, length, stride, edge
         counts = count_tiles(intervals.ends - intervals.starts, length, stride, edge)
         self._firsts = np.concatenate([[0], np.cumsum(counts)])
-        # For each interval: the tile after its last, and where its tiles would start if they began at 0.
-        self._ends, self._origins = self._firsts[1:], intervals.starts - self._firsts[:-1] * stride
         # Where each range of tiles that is left out starts and ends.
         self.skipped = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self._skip(*self.skipped)
@@ -44,8 +42,8 @@ class Tiling:
         return bool((starts + self.length > self.intervals.ends[intervals]).any())
 
     def _place_tiles(self, tiles: Integers) -> tuple[Integers, Integers]:
-        intervals = self._ends.searchsorted(tiles, "right")
-        starts = self._origins[intervals] + tiles * self.stride
+        intervals, offsets = locate_tiles(self._firsts, tiles, self.stride)
+        starts = self.intervals.starts[intervals] + offsets
         if self.edge == "shift":
             starts = np.minimum(starts, self.intervals.ends[intervals] - self.length)
         return intervals, starts

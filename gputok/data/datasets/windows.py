@@ -205,20 +205,17 @@ class Windows(SequenceDataset[Any]):
         """The windows without their padding, and the interval that each is a tile of."""
         tiled = self._tiling.intervals
         intervals, starts = self._tiling.place(indices)
-        contigs, minus = tiled.contigs[intervals], tiled.minus[intervals]
+        contigs, limits, minus = tiled.contigs[intervals], tiled.ends[intervals], tiled.minus[intervals]
         if self._max_shift:
             # A padded window still ends where its interval does, and keeps at least one base.
-            padded = starts + self._length > tiled.ends[intervals]
-            limits = np.where(padded, tiled.ends[intervals], self._genome.lengths[contigs])
+            padded = starts + self._length > limits
+            limits = np.where(padded, limits, self._genome.lengths[contigs])
             lowest = np.maximum(starts - self._max_shift, 0)
             highest = np.minimum(starts + self._max_shift, limits - np.where(padded, 1, self._length))
             starts = lowest + draws.below("shift", indices, highest - lowest + 1)
         if self._flip_probability:
             draws.flip("strand", indices, self._flip_probability, minus)
-        ends = starts + self._length
-        if self._tiling.edge == "pad":
-            ends = np.minimum(ends, limits if self._max_shift else tiled.ends[intervals])
-        return Regions(contigs, starts, ends, minus), intervals
+        return Regions(contigs, starts, np.minimum(starts + self._length, limits), minus), intervals
 
     @cached_property
     def fingerprint(self) -> str:

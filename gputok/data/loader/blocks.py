@@ -100,7 +100,8 @@ def read_blocks(
 ) -> Generator[Block, None, None]:
     """The first block is one batch, which comes quickly and shows how many fit in the next."""
     # A GPU starts a second block before it hands the first out, so that is one batch too.
-    singles, most_bytes = 1 if is_native else 2, _MOST_WORKER_BYTES if workers and is_native else _MOST_BYTES
+    singles = 1 if is_native else 2
+    most_bytes = _MOST_WORKER_BYTES if workers and is_native else _MOST_BYTES
     # Only these give the same samples in a block as batch by batch.
     is_alike = not runs_user_code(dataset) and None not in (dataset.stored or ())
     size = 1

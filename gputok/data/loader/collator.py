@@ -110,13 +110,15 @@ class Collator:
         if self._text_encoder and are_bare:
             # Making a raw batch of so few samples would take as long as encoding them.
             texts = tuple(map(str.encode, samples) if str in kinds else samples)
-            return self._text_encoder.encode_texts(texts, self._keys(len(texts), b"".join(texts)))
+            # Without a seed, the keys do not depend on which samples these are.
+            indices, epoch = (np.arange(len(texts)), None) if self._seed is None else _identify(len(texts))
+            return self._text_encoder.encode_texts(texts, self._keys(b"".join(texts), indices, epoch))
         stored: Stored = frozenset()
         if not are_bare:
             stored = join_stored(sample_origin(sample).stored or None for sample in samples) or stored
         raw = self._select(from_samples(samples, stored), len(samples))
-        keys = self._keys(len(samples), next(iter(raw.sequences.values())).data.numpy().data)
-        indices, _ = _identify(len(samples))
+        indices, epoch = _identify(len(samples))
+        keys = self._keys(next(iter(raw.sequences.values())).data.numpy().data, indices, epoch)
         (built,) = self._builder.build(Block(raw, indices, keys, [0, len(samples)]))
         return self._builder.finish(next(iter(built.batches)), Draws(int(keys[0])), 0)
 
@@ -131,15 +133,14 @@ class Collator:
             )
             raise ValueError(f"{error}. {hint}") from None
 
-    def _keys(self, count: int, data: bytes | memoryview) -> NDArray[np.uint64]:
+    def _keys(self, data: bytes | memoryview, indices: Integers, epoch: int | None) -> NDArray[np.uint64]:
         """`data` has the samples' sequences end to end."""
         if not self._needs_keys:
-            return np.zeros(count, np.uint64)
+            return np.zeros(len(indices), np.uint64)
         if self._seed is None:
             drawn = int(torch.empty((), dtype=torch.int64, device=_CPU).random_().item())
             # With a key of 0, `rekeyed` would change nothing.
-            return rekeyed(np.arange(count, dtype=np.uint64), (drawn ^ _salt(data, 512)) or 1)
-        indices, epoch = _identify(count)
+            return rekeyed(np.arange(len(indices), dtype=np.uint64), (drawn ^ _salt(data, 512)) or 1)
         if epoch is not None:
             return Draws(self._seed, epoch).bits("sample", indices)
         # A worker starts each epoch as a new copy of this collator, but with a new seed.

@@ -77,7 +77,7 @@ class Cursor(NamedTuple):
 
     def following(self, stream: StreamCursor | None) -> Iterator[Cursor]:
         """The cursors after each further batch."""
-        # `_replace` would take a tenth of a small batch's time.
+        # One is made for every batch, and `_replace` is slow.
         fields = zip(count(self.batches_done + 1), *map(repeat, (stream, *self[2:])), strict=False)
         return map(tuple.__new__, repeat(Cursor), fields)
 

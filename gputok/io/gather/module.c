@@ -153,7 +153,7 @@ static PyObject *reverse_spans(PyObject *Py_UNUSED(module), PyObject *arguments)
     return release(views, COUNT(views), Py_NewRef(Py_None));
 }
 
-/* Writes the start of a reverse complement, four times as fast as a table, up to a letter other than A, C, G and T.
+/* Writes the start of a reverse complement, faster than a table would, up to a letter other than A, C, G and T.
  * Returns how many it wrote. */
 static int64_t turn_bases(const char *letters, int64_t length, char *out) {
     typedef int8_t Letters __attribute__((vector_size(16), aligned(1), may_alias));

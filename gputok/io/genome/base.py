@@ -100,7 +100,7 @@ class Genome(ABC):
             np.minimum(layouts[:, LENGTH], limits, out=layouts[:, LENGTH])
         starts, lengths = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(lengths, np.int64)
         sources = self.sources(contigs, starts, lengths, layouts, once)
-        # NumPy takes as long to sum a few numbers as to copy a dozen windows.
+        # Python sums a few numbers faster than NumPy does.
         bases = np.empty(sum(lengths.tolist()) if len(lengths) <= 128 else lengths.sum(), np.uint8)
         if (done := copy_windows(sources, starts, lengths, bases, layouts)) < len(lengths):
             raise self.misfit(int(contigs[done]))

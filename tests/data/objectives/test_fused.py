@@ -182,14 +182,15 @@ def test_tokens_of_several_letters(joining_route, make):
     check_random_calls(joining_route, make(), 24, case="upper", pad_token="[PAD]", mask_token="[MASK]")
 
 
-def test_a_span_longer_than_a_block(route):
+@pytest.mark.parametrize("span", [1100, 2100])
+def test_a_span_longer_than_a_block(route, span):
     tok, keys = route.load("dna"), np.array([5 << 40 | 77])
-    objective = MaskedLM(0.5, span=1100).for_kernels(tok, has_text=True)
+    objective = MaskedLM(0.5, span=span).for_kernels(tok, has_text=True)
     encoder, texts = compiled_of(tok).encoder, (b"ACGT" * 1500,)
     request = replace(encoder.request({"device": route.device}, False), objective=objective)
     labels = encoder.encode(texts, request, keys).labels[0].tolist()
     assert labels == expected_batch(NATIVE.load("dna"), texts, False, {}, keys, objective)[1]["labels"]
-    assert 1100 <= sum(label != IGNORED for label in labels) < 6000
+    assert span <= sum(label != IGNORED for label in labels) < 6000
 
 
 def test_rows_that_threads_share():
