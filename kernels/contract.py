@@ -207,8 +207,8 @@ def row_bounds(layout: Layout) -> NDArray[np.int32]:
     assert layout.plan is not None
     ends = layout.plan[:, ROW_END]
     is_padded = len(ends) > 0 and int(ends[-1]) < layout.width
-    bounds = np.full(len(ends) + 1 + is_padded, layout.width, np.int32)
-    bounds[0], bounds[1 : len(ends) + 1] = 0, ends
+    bounds = np.zeros(len(ends) + 1 + is_padded, np.int32)
+    bounds[1 : len(ends) + 1], bounds[-1] = ends, layout.width
     return bounds
 
 

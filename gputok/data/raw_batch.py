@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
@@ -16,10 +17,11 @@ from torch import Tensor
 from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
 from gputok.data.origins import Origin, traced, with_insertions_marked
 from gputok.io.arrays import Ids, Integers
-from gputok.io.gather import copy_windows, cut_spans, reverse_spans
+from gputok.io.gather import copy_windows, cut_spans, reverse_spans, row_reader
 from gputok.io.genome.base import PLAIN, stack_layouts
 from gputok.io.lists import Lists
 from gputok.io.shards.manifest import Manifest
+from gputok.io.unread import Opener, Unread
 from gputok.kernels.contract import Spans, Strands
 from gputok.kernels.device import constant, upload
 
@@ -70,8 +72,8 @@ def are_chunks(stored: Stored) -> bool:
 class Sequences:
     """One sequence of each sample. Number i is `data[starts[i] : starts[i] + lengths[i]]`."""
 
-    # [N]: uint8 bytes, or stored ids. It is on the host, or it is a genome that is resident on a device.
-    data: Tensor
+    # `data`, or rows that will lie end to end in it once they are read.
+    source: Tensor | Unread
     # The rest is [B], and always on the host.
     starts: Integers
     lengths: Integers
@@ -88,6 +90,30 @@ class Sequences:
     # Which rows among stored ids are bytes, still to be tokenized. Only a batch that is complete has any.
     are_text: NDArray[np.bool_] | None = None
 
+    @property
+    def data(self) -> Tensor:
+        """[N]: uint8 bytes, or stored ids. It is on the host, unless it is a resident genome."""
+        return self.read()
+
+    def read(self) -> Tensor:
+        if isinstance(self.source, Unread):
+            self.source = torch.from_numpy(self.source.read())
+        return self.source
+
+    @property
+    def item_size(self) -> int:
+        return self.source.item_size if isinstance(self.source, Unread) else self.source.element_size()
+
+    @property
+    def strands(self) -> Strands | None:
+        return None if self.minus is None else Strands(self.minus, COMPLEMENT)
+
+    @property
+    def can_be_read_by_row(self) -> bool:
+        """Whether `opener` gives all of each row from where it lies: in a file, or in a resident genome."""
+        is_resident = self.alphabet is not None and self.present is None and self.rna is None
+        return is_resident or isinstance(self.source, Unread)
+
     @classmethod
     def of_bytes(cls, rows: Sequence[bytes | bytearray]) -> Sequences:
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
@@ -99,8 +125,9 @@ class Sequences:
         return cls.end_to_end(np.concatenate(rows), lengths, breaks)
 
     @classmethod
-    def end_to_end(cls, data: Ids, lengths: Integers, breaks: Integers | None = None) -> Sequences:
-        return cls(torch.from_numpy(data), lengths.cumsum() - lengths, lengths, breaks=breaks)
+    def end_to_end(cls, data: Ids | Unread, lengths: Integers, breaks: Integers | None = None) -> Sequences:
+        source = data if isinstance(data, Unread) else torch.from_numpy(data)
+        return cls(source, lengths.cumsum() - lengths, lengths, breaks=breaks)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Sequences]) -> Sequences:
@@ -124,7 +151,7 @@ class Sequences:
     @classmethod
     def of_spans(
         cls,
-        data: Tensor,
+        data: Tensor | Unread,
         starts: Integers,
         lengths: Integers,
         present: Integers | None,
@@ -147,7 +174,9 @@ class Sequences:
         present = None if self.present is None else self.present[rows]
         minus = None if self.minus is None else self.minus[rows]
         starts, lengths = self.starts[rows], self.lengths[rows]
-        taken = self.of_spans(self.data, starts, lengths, present, minus, self.breaks, self.alphabet)
+        if isinstance(source := self.source, Unread):
+            source, starts = source.take(rows), lengths.cumsum() - lengths
+        taken = self.of_spans(source, starts, lengths, present, minus, self.breaks, self.alphabet)
         return replace(taken, rna=self.rna[rows]) if self.rna is not None and self.rna[rows].any() else taken
 
     def rna_flags(self) -> NDArray[np.bool_]:
@@ -215,10 +244,15 @@ class Sequences:
     def spans(self) -> Spans:
         """The bytes as the kernels take them, where they lie. N padding or turned RNA takes a copy."""
         own = self if self.present is None and self.rna is None else self.plain()
-        strands = None if own.minus is None else Strands(own.minus, COMPLEMENT)
         starts, lengths = torch.from_numpy(own.starts), torch.from_numpy(own.lengths)
         longest, capacity = int(own.lengths.max()), int(own.lengths.sum())
-        return Spans(own.data, starts, lengths, longest, capacity, strands, own.alphabet)
+        return Spans(own.data, starts, lengths, longest, capacity, own.strands, own.alphabet)
+
+    def opener(self, rows: slice) -> Opener:
+        """For the native back end to read these rows itself, as they stand on the plus strand."""
+        if isinstance(self.source, Unread):
+            return self.source.opener(rows)
+        return partial(row_reader, [self.source.numpy()], self.starts[rows], self.lengths[rows], None)
 
     def texts(self) -> list[bytes]:
         """Each sequence on its own."""

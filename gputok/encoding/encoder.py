@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -23,7 +23,13 @@ from gputok.encoding.inputs import flat, immutable_texts, shaped_spans
 from gputok.encoding.offsets import OffsetFinder, untrimmable_id
 from gputok.encoding.options import Request, indexed_device, resolve
 from gputok.encoding.outputs import NoTokens, as_numpy, assemble, short_batch
-from gputok.encoding.planning import fixed_layout, longest_row, plan_layout, require_room_on_host, row_lengths
+from gputok.encoding.planning import (
+    fixed_layout,
+    longest_row,
+    plan_layout,
+    require_room_on_host,
+    row_lengths,
+)
 from gputok.encoding.sizes import require_host_memory
 from gputok.kernels.contract import (
     IDS,
@@ -73,8 +79,8 @@ class Encoder:
         self._is_native_on_cpu = self.backends.name_on(CPU) == "native"
         fixes = Fixes(definition, compiled.tables, source.document)
         self.auditor = Auditor(definition, compiled.tables, self.host, fixes)
-        self._guard = Guard(self.auditor, definition, compiled, self.host, source, refused)
-        self._direct_ids = compiled.tables.scan.direct_ids
+        self.guard = Guard(self.auditor, definition, compiled, self.host, source, refused)
+        self.direct_ids = compiled.tables.scan.direct_ids
         self._offsets: OffsetFinder | None = None
         self._requests: dict[object, Request] = {}
         self.number = next(_NUMBERS)
@@ -110,17 +116,15 @@ class Encoder:
         If the request has an objective that masks, `keys` has 64 random bits for each text or pair.
         """
         if type(texts) is tuple and self._is_native_on_cpu:
-            short = None if self._guard.proofreads else request.short_call
-            if short and (rows := self.host.core.encode_short(texts, self._guard.text_flags, short.numbers)):
+            short = None if self.guard.proofreads else request.short_call
+            if short and (rows := self.host.core.encode_short(texts, self.guard.text_flags, short.numbers)):
                 return short_batch(rows, short.dtype, request.numpy)
             if request.device is None:
                 # Asking torch about devices would take a quarter of a short call.
-                return self._finish(
-                    self.host, self._tokenize(self.host, texts, request), texts, request, keys
-                )
+                return self._finish(self.host, self.tokenize(self.host, texts, request), texts, request, keys)
         backend, target = self._choose(texts.data.device if isinstance(texts, Spans) else CPU, request)
         with _current(backend.device):
-            batch = self._finish(backend, self._tokenize(backend, texts, request), texts, request, keys)
+            batch = self._finish(backend, self.tokenize(backend, texts, request), texts, request, keys)
         return batch if backend.device == target or request.numpy else batch.to(target)
 
     def encode_bytes(self, data: object, lengths: object, starts: object, request: Request) -> Batch:
@@ -132,7 +136,7 @@ class Encoder:
             and (write := self.backends.shortcuts.get(device))
             and (request.device is None or indexed_device(request.device) == device)
             and rows
-            and not self._guard.byte_flags
+            and not self.guard.byte_flags
             and _current(device) is _STAY
             and (placed := write(spans, fixed_layout(request, rows), request.outputs))
         ):
@@ -145,33 +149,9 @@ class Encoder:
         with _current(backend.device):
             return self._finish(backend, backend.adopt(ids), ids, request, keys)
 
-    def encode_each(
-        self, spans: Spans, are_ids: bool, request: Request, keys: Int64s, bounds: list[int]
-    ) -> Iterator[Batch]:
-        """On the CPU, tokenizes several batches of single texts at once, and places each when it is taken.
-
-        Batch i has the texts from bounds[i] up to bounds[i + 1], in memory of its own.
-        """
-        whole = self.host.adopt(spans) if are_ids else self._tokenize(self.host, spans, request)
-        assert isinstance(whole, NativeTokens)
-        # Writing a batch empties the caches, and Python then runs several times slower. So plan all first.
-        parts, known, layout = [], None, None
-        for first, end in itertools.pairwise(bounds):
-            tokens, own_keys = whole.core.part(first, end), keys[first:end]
-            # Without a plan, the layout follows from these alone, and they seldom change.
-            if (sizes := (end - first, tokens.extremes())) != known or not layout or layout.plan is not None:
-                layout = self._plan(self.host, NativeTokens(tokens), end - first, request, own_keys)
-                known = sizes
-            parts.append((tokens, layout, own_keys))
-        if request.placer and not (request.lengths or request.shape == "packed"):
-            return itertools.starmap(request.placer.place, parts)
-        return (
-            self._assemble(NativeTokens(tokens), layout, (), request, own) for tokens, layout, own in parts
-        )
-
     def encode_on_host(self, texts: tuple[Any, ...], request: Request) -> list[int]:
         """One row's ids, whichever back end serves batches."""
-        tokens = self._tokenize(self.host, texts, request)
+        tokens = self.tokenize(self.host, texts, request)
         return (
             tokens.place(_layout(self.host, tokens, len(texts), request), Outputs(request.ids))
             .values[0]
@@ -182,7 +162,7 @@ class Encoder:
         """For a packed request: all ids end to end, and each row's length, on the host."""
         backend, _ = self._choose(spans.data.device, request)
         with _current(backend.device):
-            tokens = self._tokenize(backend, spans, request)
+            tokens = self.tokenize(backend, spans, request)
             layout = _layout(backend, tokens, _count(spans), request)
             assert layout.plan is not None
             ids = tokens.place(layout, Outputs(request.ids)).values[0]
@@ -195,7 +175,7 @@ class Encoder:
         """
         if spans.alphabet is not None:
             met = spans.alphabet + spans.alphabet.translate(spans.strands and spans.strands.complement)
-            if (self._direct_ids[list(met)] >= 0).all():
+            if (self.direct_ids[list(met)] >= 0).all():
                 return None
         backend: Backend = self.host if spans.data.is_cpu else self.backends.on(spans.data.device)
         with _current(backend.device):
@@ -215,17 +195,17 @@ class Encoder:
             # If Triton fails here, the work goes to the CPU. The answer has to hold after that.
             empty = torch.zeros(1, dtype=torch.int64, device=origin)
             self.encode(Spans(empty.to(torch.uint8), None, empty, 1, 1), request)
-        return origin != target or backend.may_wait(has_starts, self._guard.byte_flags, request.offsets)
+        return origin != target or backend.may_wait(has_starts, self.guard.byte_flags, request.offsets)
 
     def _choose(self, origin: torch.device, request: Request) -> tuple[Backend, torch.device]:
         """The back end, and the device on which the caller wants the result. Bytes on a GPU stay there."""
         target = origin if request.device is None else indexed_device(request.device)
         return self.backends.on(target if origin == CPU else origin), target
 
-    def _tokenize(self, backend: Backend, texts: Texts, request: Request) -> Tokens:
+    def tokenize(self, backend: Backend, texts: Texts, request: Request) -> Tokens:
         if not _count(texts):
             return NoTokens(backend.device)
-        watch = self._guard.flags_for(texts)
+        watch = self.guard.flags_for(texts)
         try:
             tokens = backend.tokenize(texts, watch, request.needs_offsets)
         except TypeError:
@@ -234,11 +214,11 @@ class Encoder:
             # Back ends read only str and bytes. This names any item that cannot become one.
             texts = immutable_texts(texts, request.is_pair)
             tokens = backend.tokenize(texts, watch, request.needs_offsets)
-        if self._guard.proofreads:
-            self._guard.proofread(texts, _count(texts) // 2 * request.is_pair)
+        if self.guard.proofreads:
+            self.guard.proofread(texts, _count(texts) // 2 * request.is_pair)
         if watch and (flagged := tokens.flagged()):
             suspects = self.host.tokenize(tuple(flagged.values()), watch, False)
-            self._guard.check(
+            self.guard.check(
                 suspects,
                 list(flagged),
                 () if isinstance(texts, Spans) else texts,
@@ -249,20 +229,26 @@ class Encoder:
     def _finish(
         self, backend: Backend, tokens: Tokens, texts: Texts, request: Request, keys: Int64s | None
     ) -> Batch:
-        layout = self._plan(backend, tokens, _count(texts), request, keys)
-        return self._assemble(tokens, layout, texts, request, keys)
+        layout = self.plan(backend, tokens, _count(texts), request, keys)
+        return self.assemble(tokens, layout, texts, request, keys)
 
-    def _plan(
-        self, backend: Backend, tokens: Tokens, count: int, request: Request, keys: Int64s | None
+    def plan(
+        self,
+        backend: Backend,
+        tokens: Tokens,
+        count: int,
+        request: Request,
+        keys: Int64s | None,
+        plan: Int64s | None = None,
     ) -> Layout:
-        layout = _layout(backend, tokens, count, request, keys)
+        layout = _layout(backend, tokens, count, request, keys, plan)
         if layout.width >= 2**31 and request.shape == "packed":
             raise ValueError("a packed batch must hold fewer than 2**31 tokens, as cu_seq_lens_q is int32")
         if layout.width > request.longest_expected:
-            self._guard.check_length(longest_row(request, tokens, layout), request.longest_expected)
+            self.guard.check_length(longest_row(request, tokens, layout), request.longest_expected)
         return layout
 
-    def _assemble(
+    def assemble(
         self, tokens: Tokens, layout: Layout, texts: Texts, request: Request, keys: Int64s | None
     ) -> Batch:
         batch = assemble(
@@ -280,9 +266,14 @@ def _count(texts: Texts) -> int:
 
 
 def _layout(
-    backend: Backend, tokens: Tokens, count: int, request: Request, keys: Int64s | None = None
+    backend: Backend,
+    tokens: Tokens,
+    count: int,
+    request: Request,
+    keys: Int64s | None = None,
+    plan: Int64s | None = None,
 ) -> Layout:
-    layout = plan_layout(request, tokens, count, keys)
+    layout = plan_layout(request, tokens, count, keys, plan)
     if backend.writes_on_host:
         require_room_on_host(request, layout)
     return layout

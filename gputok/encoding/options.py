@@ -16,7 +16,8 @@ from gputok.definition.types import Definition, Template
 from gputok.encoding.batch import PLACED_NAMES, Batch
 from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Objective, Outputs
 from gputok.kernels.device import CPU, is_gpu
-from gputok.kernels.native.backend import NUMPY_TYPES, Placer, ShortCall
+from gputok.kernels.native._native import Placer
+from gputok.kernels.native.backend import NUMPY_TYPES, ShortCall, placer_of
 from gputok.loading.source import Side, Source
 
 Strategy = Literal["longest_first", "only_first", "only_second"]
@@ -144,7 +145,11 @@ class Request:
             or self.shape == "ragged"
         ):
             return None
-        return Placer(self.outputs, PLACED_NAMES, Batch)
+        return placer_of(self.outputs, PLACED_NAMES, Batch)
+
+    @cached_property
+    def needs_plan(self) -> bool:
+        return self.is_pair or self.overflow or self.cuts_at_random or self.shape in ("ragged", "packed")
 
     @cached_property
     def needs_counts(self) -> bool:

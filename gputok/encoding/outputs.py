@@ -56,9 +56,9 @@ def assemble(
 ) -> Batch:
     """`keys` has one for each sample, if the request's objective draws."""
     if type(tokens) is NativeTokens and request.placer:
-        batch = request.placer.place(tokens.core, layout, keys)
+        batch = request.placer.place(tokens.core, layout, keys, 0)
         if layout.packed or request.lengths:
-            batch.update(_row_entries(request, layout, CPU))
+            batch.update(row_entries(request, layout, CPU))
         return batch
     outputs, rates = request.outputs, None
     if keys is not None and outputs.objective and (masking := outputs.objective.masking):
@@ -80,26 +80,26 @@ def assemble(
         lengths = row_lengths(layout.plan).tolist()
         batch = Batch({name: list(flat[0].split_with_sizes(lengths)) for name, flat in batch.items()})
     if layout.plan is not None or request.lengths:
-        batch.update(_row_entries(request, layout, ids.device, placed.bounds))
+        batch.update(row_entries(request, layout, ids.device, placed.bounds))
     if rates is not None:
         batch["mask_rate"] = upload(rates, ids.device)
     return batch
 
 
-def _row_entries(
+def row_entries(
     request: Request, layout: Layout, device: torch.device, bounds: Tensor | None = None
 ) -> dict[str, Any]:
     """What the layout says of each row. `bounds` is that of `Placed`."""
     plan, width, entries = layout.plan, layout.width, dict[str, Any]()
     if plan is None:
         return {"length": torch.full((layout.rows,), width, device=device)} if request.lengths else entries
-    lengths = row_lengths(plan)
     if request.shape == "packed":
-        bounds = upload(c.row_bounds(layout), device) if bounds is None else bounds
-        padding = width - int(plan[-1, c.ROW_END]) if len(plan) else 0
-        longest = max(int(lengths.max(initial=0)), padding)
+        on_host = c.row_bounds(layout)
+        bounds = upload(on_host, device) if bounds is None else bounds
+        longest = int((on_host[1:] - on_host[:-1]).max(initial=0))
         entries.update(cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, max_length_q=longest, max_length_k=longest)
     if request.lengths:
+        lengths = row_lengths(plan)
         is_padded = request.shape in ("longest", "max_length")
         entries["length"] = upload(np.full_like(lengths, width) if is_padded else lengths, device)
     if request.overflow:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from gputok.encoding.options import Request
@@ -14,19 +16,26 @@ from gputok.kernels.tables import Int64s
 _KEY_STEP = 0x2545F4914F6CDD1D
 
 
-def plan_layout(request: Request, tokens: Tokens, texts: int, keys: Int64s | None = None) -> Layout:
-    """Asks `tokens` at most one question, except before an output of gigabytes."""
+def plan_layout(
+    request: Request, tokens: Tokens, texts: int, keys: Int64s | None = None, plan: Int64s | None = None
+) -> Layout:
+    """Asks `tokens` at most one question, except before an output of gigabytes.
+
+    `plan` is that of `plan_rows`, if the caller has it already.
+    """
     if not request.needs_counts:
         return fixed_layout(request, texts)
-    plan, rows = None, texts
-    if request.is_pair or request.overflow or request.cuts_at_random or request.shape in ("ragged", "packed"):
-        plan = plan_rows(request, tokens.counts(), keys)
-        rows, lengths = len(plan), row_lengths(plan)
-        if request.shape in ("ragged", "packed"):
+    rows = texts
+    if request.needs_plan:
+        plan = plan_rows(request, tokens.counts(), keys) if plan is None else plan
+        if not (rows := len(plan)):
+            width = request.width if request.shape in ("longest", "max_length") else 0
+        elif request.shape in ("ragged", "packed"):
             multiple = request.multiple if request.shape == "packed" else 1
-            width = -(-int(lengths.sum()) // multiple) * multiple
+            width = -(-plan.item(-1, c.ROW_END) // multiple) * multiple
         else:
-            width = _width(request, int(lengths.min()), int(lengths.max())) if rows else request.width
+            lengths = row_lengths(plan)
+            width = _width(request, int(lengths.min()), int(lengths.max()))
     elif not texts:
         width = request.width
     else:
@@ -124,6 +133,14 @@ def plan_rows(request: Request, counts: Int64s, keys: Int64s | None) -> Int64s:
             plan[:, column + c.FIRST_SKIP] = bits % (spare + 1)
     plan[:, c.ROW_END] = np.cumsum(request.fixed + plan[:, c.FIRST_KEEP] + plan[:, c.SECOND_KEEP])
     return plan
+
+
+def plan_each(request: Request, counts: Int64s, keys: Int64s, bounds: list[int]) -> list[Int64s]:
+    """`plan_rows` for the texts between each two bounds, where each text is one row."""
+    plan, firsts, sizes = plan_rows(request, counts, keys), bounds[:-1], np.diff(bounds)
+    plan[:, c.FIRST_TEXT] -= np.repeat(firsts, sizes)
+    plan[:, c.ROW_END] -= np.append(0, plan[:, c.ROW_END])[firsts].repeat(sizes)
+    return [plan[first:end] for first, end in pairwise(bounds)]
 
 
 def _single_plan(request: Request, counts: Int64s) -> Int64s:

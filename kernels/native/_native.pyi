@@ -1,9 +1,12 @@
-from typing import Any, final
+from typing import Any, Generic, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gputok.kernels import tables
+from gputok.kernels.contract import Layout
+
+_Named = TypeVar("_Named")
 
 def available_isas() -> list[str]:
     """The instruction sets that this CPU has, best first."""
@@ -58,9 +61,6 @@ class Tokens:
     byte_count: int
     scanned: int  # how many texts are not one id a byte
     flags: int  # the watched flags that any text raised
-    def part(self, first: int, end: int, /) -> Tokens:
-        """These texts, to be measured and placed on their own."""
-
     def extremes(self) -> tuple[int, int]: ...
     def describe(self) -> Block:
         """int64 [3, count]: each text's number of tokens, raised flags and number of bytes."""
@@ -72,8 +72,24 @@ class Tokens:
     def gather(self, out: NDArray[np.int64], /) -> None:
         """Write int64 [3, count]: lengths, starts within `out` and zeros. Then the texts, end to end."""
 
-    def place(self, *fields: object) -> tuple[Block, Block | None, Block | None, Block | None, Block | None]:
-        """Takes those of a `Layout`, backend.py's `_flat` outputs and the keys. Gives those of `Placed`."""
+@final
+class Placer(Generic[_Named]):
+    """Made by `placer_of` in backend.py, once for many batches."""
+
+    def __new__(cls, *outputs: object) -> Placer[Any]: ...
+    def place(
+        self,
+        tokens: Tokens,
+        layout: Layout,
+        keys: NDArray[np.int64] | memoryview | None,
+        first: int,
+        reader: object = None,
+        /,
+    ) -> _Named:
+        """The layout's texts count from `first`.
+
+        Tokens from `expect_rows` need a `reader` of those rows. If any is not as expected, the dict is empty.
+        """
 
 @final
 class Tables:
@@ -106,6 +122,17 @@ class Tables:
         starts: NDArray[np.int64] | None,
         lengths: NDArray[np.int64],
         longest: int,
+        threads: int,
+        /,
+    ) -> Tokens: ...
+    def expect_rows(
+        self,
+        counts: NDArray[np.int64],
+        item_size: int,
+        minus: bytes | None,
+        complement: bytes | None,
+        watch: int,
+        offsets: bool,
         threads: int,
         /,
     ) -> Tokens: ...

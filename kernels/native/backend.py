@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,15 +13,7 @@ from torch import Tensor, from_numpy
 
 from gputok.kernels import contract as c
 from gputok.kernels import tables as t
-from gputok.kernels.contract import (
-    Layout,
-    Outputs,
-    Placed,
-    Spans,
-    Texts,
-    output_shape,
-    place_plain,
-)
+from gputok.kernels.contract import Layout, Outputs, Placed, Spans, Texts, place_plain
 from gputok.kernels.native import _native
 from gputok.kernels.spans import on_host
 from gputok.kernels.tables import Int32s, Int64s, Tables
@@ -30,6 +22,8 @@ NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
     for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 }
+# Of the positions, the labels and the weights.
+_OTHER_TYPES = tuple(map(np.dtype, ("int64", "int64", "float32")))
 # Takes a text that raised HOST_RULE or HOST_OFFSETS. Gives its symbols, and the span of bytes of each.
 HostRules = Callable[[bytes], tuple[Int32s, Int64s]]
 Named = TypeVar("Named", bound=dict[str, Any])
@@ -107,44 +101,45 @@ class NativeTokens:
         return self.texts_raising(self._watch)
 
     def place(self, layout: Layout, outputs: Outputs) -> Placed:
-        dtype, shape = NUMPY_TYPES[outputs.channel.dtype], output_shape(layout, outputs.channel)
-        values, mask, positions, labels, weights = self.core.place(*layout, _flat(outputs), outputs.keys)
-        return Placed(
-            from_numpy(ndarray(shape, dtype, values)),
-            None if mask is None else from_numpy(ndarray(shape, dtype, mask)),
-            None if positions is None else from_numpy(ndarray(shape[:2], np.int64, positions)),
-            None if labels is None else from_numpy(ndarray(shape, np.int64, labels)),
-            None if weights is None else from_numpy(ndarray(shape, np.float32, weights)),
-        )
+        return _place(self.core, 0, layout, outputs)
 
 
-class Placer(Generic[Named]):
-    """`NativeTokens.place`, prepared once, since preparing a small batch's call takes longer than writing it.
+class NativePart(NamedTuple):
+    """The texts of `whole` from `first` on, to be planned and placed on their own."""
 
-    It gives a dict of this `kind`, with the fields of `Placed` that were written under their `names`.
-    """
+    whole: _native.Tokens
+    first: int
+    own_counts: Int64s
+    fewest: int
+    most: int
 
-    def __init__(self, outputs: Outputs, names: tuple[str, ...], kind: type[Named]) -> None:
-        objective, dtype = outputs.objective, NUMPY_TYPES[outputs.channel.dtype]
-        wanted = (True, outputs.mask, outputs.positions, objective, objective and objective.weights)
-        dtypes = (dtype, dtype, np.dtype(np.int64), np.dtype(np.int64), np.dtype(np.float32))
-        self._written = [(at, names[at], dtypes[at]) for at in range(len(wanted)) if wanted[at]]
-        self._flat, self._kind = _flat(outputs), kind
+    def extremes(self) -> tuple[int, int]:
+        return self.fewest, self.most
 
-    def place(self, tokens: _native.Tokens, layout: Layout, keys: Int64s | None) -> Named:
-        blocks, named = tokens.place(*layout, self._flat, keys), self._kind()
-        shape = (1, layout.width) if layout.packed else layout[:2]
-        for at, name, dtype in self._written:
-            named[name] = from_numpy(ndarray(shape, dtype, blocks[at]))
-        return named
+    def counts(self) -> Int64s:
+        return self.own_counts
+
+    def flagged(self) -> dict[int, bytes]:
+        return {}
+
+    def place(self, layout: Layout, outputs: Outputs) -> Placed:
+        return _place(self.whole, self.first, layout, outputs)
 
 
-def _flat(outputs: Outputs) -> tuple[object, ...]:
-    """All but the keys, as the arrays and numbers that outputs.c reads."""
-    (kind, values, dtype), wants_mask, wants_positions, objective, _ = outputs
-    plain = (kind, values, dtype.itemsize, wants_mask, wants_positions)
-    if objective is None:
-        return (*plain, None)
+def _place(tokens: _native.Tokens, first: int, layout: Layout, outputs: Outputs) -> Placed:
+    return Placed(**placer_of(outputs, Placed._fields, dict).place(tokens, layout, outputs.keys, first))
+
+
+def placer_of(outputs: Outputs, names: tuple[str, ...], kind: type[Named]) -> _native.Placer[Named]:
+    """It gives dicts of this `kind`, with the fields of `Placed` that were written under their `names`."""
+    (channel_kind, values, dtype), mask, positions, objective, _ = outputs
+    flat = (channel_kind, values, dtype.itemsize, mask, positions, objective and _flat_objective(objective))
+    dtypes = (NUMPY_TYPES[dtype], NUMPY_TYPES[dtype], *_OTHER_TYPES)
+    return _native.Placer(*flat, names, dtypes, kind, ndarray, from_numpy)
+
+
+def _flat_objective(objective: c.Objective) -> tuple[object, ...]:
+    """As the arrays and numbers that outputs.c reads."""
     wanted, masking, shift, weights = objective
     drawing: tuple[object, ...] = (False, 0, (0, 0, 0), 0, None)
     if masking:
@@ -152,7 +147,7 @@ def _flat(outputs: Outputs) -> tuple[object, ...]:
         drawing = (thresholds is None, span, thresholds or (0, 0, 0), mask_id, replacements.array)
     shares = weights and weights.shares and weights.shares.array
     weighing = (False, 1, None) if weights is None else (True, weights.lower_case, shares)
-    return (*plain, (wanted and wanted.array, shift, *drawing, *weighing))
+    return (wanted and wanted.array, shift, *drawing, *weighing)
 
 
 class NativeBackend:
@@ -185,6 +180,18 @@ class NativeBackend:
             self.core.adopt_spans(data, starts, lengths, ids.longest, torch.get_num_threads())
         )
 
+    def expect(
+        self, counts: Int64s, item_size: int, strands: c.Strands | None, watch: int, offsets: bool
+    ) -> NativeTokens:
+        """Rows that are read only as they are placed. Each must then have its count of tokens, and no flag.
+
+        `item_size` is that of stored ids, or 0 for text.
+        """
+        watch, threads = watch | self.rule_flags(offsets), torch.get_num_threads()
+        return NativeTokens(
+            self.core.expect_rows(counts, item_size, *_flat_strands(strands), watch, offsets, threads)
+        )
+
     def may_wait(self, has_starts: bool, watch: int, offsets: bool) -> bool:
         return False
 
@@ -200,13 +207,13 @@ class NativeBackend:
         threads = torch.get_num_threads()
         if not isinstance(texts, Spans):
             return self.core.tokenize_texts(texts, watch, offsets, survey, threads)
-        minus, complement = (
-            (texts.strands.minus.tobytes(), texts.strands.complement) if texts.strands else (None, None)
-        )
-        data, starts, lengths = _arrays(texts)
         return self.core.tokenize_spans(
-            data, starts, lengths, texts.longest, minus, complement, watch, offsets, survey, threads
+            *_arrays(texts), texts.longest, *_flat_strands(texts.strands), watch, offsets, survey, threads
         )
+
+
+def _flat_strands(strands: c.Strands | None) -> tuple[bytes | None, bytes | None]:
+    return (strands.minus.tobytes(), strands.complement) if strands else (None, None)
 
 
 def _arrays(spans: Spans) -> tuple[ndarray, Int64s | None, Int64s]:

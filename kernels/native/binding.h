@@ -9,7 +9,7 @@
 #include "stages.h"
 
 /* Below this many bytes or cells, handing the GIL over would cost more than the work. */
-#define SMALL_WORK 4096
+#define SMALL_WORK 16384
 
 INLINE PyThreadState *release_gil_for(int64_t work) { return work > SMALL_WORK ? PyEval_SaveThread() : NULL; }
 
@@ -28,25 +28,27 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     TablesObject *owner;
-    PyObject *sources; /* a tuple of the strs and bytes, which nobody else can change; or the whole of a part */
+    PyObject *sources; /* a tuple of the strs and bytes, which nobody else can change; or what `unread` points to */
     Py_buffer data;    /* or the buffer that the spans lie in */
     PyObject *rescans; /* a list of the blocks that hold rescanned texts' tokens */
     Buffer text_buffer, turned, storage; /* `turned` holds the minus strands */
     const ByteMap *direct_map;
     Text *texts;
     Job job;
+    bool is_unread;
+    Unread unread; /* all but the reader, which comes with each batch */
     Py_ssize_t count, bytes, scanned;
     int flags;
 } Tokens;
 
-extern PyType_Spec tokens_spec;
+extern PyType_Spec tokens_spec, placer_spec;
 extern PyTypeObject *tokens_type;
 
 PyObject *tokenize_texts(TablesObject *self, PyObject *args);
 PyObject *encode_short(TablesObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *tokenize_spans(TablesObject *self, PyObject *args);
 PyObject *adopt_spans(TablesObject *self, PyObject *args);
-PyObject *place_tokens(Tokens *self, PyObject *args);
+PyObject *expect_rows(TablesObject *self, PyObject *args);
 PyObject *decode(PyObject *module, PyObject *args);
 PyObject *place_entries(PyObject *module, PyObject *args);
 PyObject *one_hot(PyObject *module, PyObject *args);

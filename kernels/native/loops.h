@@ -96,6 +96,22 @@ TARGET static void map_reversed(const ByteMap *map, const uint8_t *bytes, size_t
     store_widened(out + size - LANES, reversed(map_bytes(&values, load_bytes(bytes))), 1, false);
 }
 
+#define NARROW(type)                                                                    \
+    {                                                                                   \
+        type bits = ((const type *)ids)[size / 2];                                      \
+        for (size_t at = 0, end = bits < 128 ? size : 0; at < end; at++)                \
+            bits |= ((const type *)ids)[at], out[at] = (uint8_t)((const type *)ids)[at]; \
+        return bits < 128;                                                              \
+    }
+
+/* With a large vocabulary, the first id tried is nearly always too large. */
+TARGET static bool narrow(const void *restrict ids, size_t size, int item_size, uint8_t *restrict out) {
+    if (item_size == 2) NARROW(uint16_t)
+    if (item_size == 4) NARROW(uint32_t)
+    if (item_size == 8) NARROW(uint64_t)
+    return false;
+}
+
 #include "place_loops.h"
 #include "fates.h"
 #include "objective_loops.h"
@@ -123,4 +139,4 @@ TARGET static void place_range(const Placement *job, int64_t first, int64_t last
     else place_cells(job, cursor, row, end_row, 1);
 }
 
-#define LOOPS all_in_set, map_prefix, remove_spaces, spell_prefix, map_reversed, place_range
+#define LOOPS all_in_set, map_prefix, remove_spaces, spell_prefix, map_reversed, narrow, place_range

@@ -106,6 +106,7 @@ static PyMethodDef tables_methods[] = {{"tokenize_texts", (PyCFunction)tokenize_
                                        {"tokenize_spans", (PyCFunction)tokenize_spans, METH_VARARGS, NULL},
                                        {"encode_short", (PyCFunction)(void (*)(void))encode_short, METH_FASTCALL, NULL},
                                        {"adopt_spans", (PyCFunction)adopt_spans, METH_VARARGS, NULL},
+                                       {"expect_rows", (PyCFunction)expect_rows, METH_VARARGS, NULL},
                                        {NULL, NULL, 0, NULL}};
 static PyType_Slot tables_slots[] = {
     {Py_tp_new, new_tables}, {Py_tp_dealloc, free_tables}, {Py_tp_methods, tables_methods}, {0, NULL}};
@@ -138,14 +139,17 @@ static PyMethodDef module_methods[] = {{"available_isas", available_isas, METH_N
 static struct PyModuleDef module_definition = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = module_methods};
 
+/* The type lives as long as the process. */
+static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return type && !PyModule_AddType(module, type) ? type : NULL;
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&module_definition);
     if (!module) return NULL;
-    PyTypeObject *tables_type = (PyTypeObject *)PyType_FromSpec(&tables_spec);
-    bool ok = tables_type && !PyModule_AddType(module, tables_type);
-    Py_XDECREF((PyObject *)tables_type);
-    ok = ok && (block_type = (PyTypeObject *)PyType_FromSpec(&block_spec)) && !PyModule_AddType(module, block_type);
-    ok = ok && (tokens_type = (PyTypeObject *)PyType_FromSpec(&tokens_spec)) && !PyModule_AddType(module, tokens_type);
+    bool ok = add_type(module, &tables_spec) && add_type(module, &placer_spec) && (block_type = add_type(module, &block_spec)) &&
+              (tokens_type = add_type(module, &tokens_spec));
 #define ADD_CONSTANT(name, value) ok = ok && !PyModule_AddIntConstant(module, #name, name);
     SHARED_CONSTANTS(ADD_CONSTANT)
     if (!ok) {

@@ -8,17 +8,12 @@
 
 /* A longer row starts with a short block, so that the others start at a cache line of the output. */
 #define BLOCK 2048
-/* A block that is read in place is shorter: streamed stores stand still while its tokens are replaced. */
-#define SHORT_BLOCK 512
 /* Loops take this many cells at a turn, and none has a scalar rest, which would double the time of a short row. */
 #define TURN 64
 #define LINE 8 /* the cells in a cache line */
 /* How many cells ahead the outputs' cache lines are asked for. Three streams at once outrun the CPU's own guesses. */
 #define AHEAD 256
-
-/* The cells of a turn that are still to be replaced. */
-typedef struct { uint64_t cells; int64_t first; } Pending;
-#define QUEUE (2 * BLOCK / TURN)
+#define TEXT_AHEAD 1024 /* bytes */
 
 typedef struct {
     int64_t at, position, count; /* the first cell, its place in its row, and how many cells */
@@ -28,8 +23,10 @@ typedef struct {
      * Without `bytes`, the ids are in `wide`, and the marks in `narrow`. */
     const uint8_t *bytes;
     const ByteMap *map;
-    Pending queue[QUEUE]; /* a ring */
-    size_t queued;
+    uintptr_t ahead; /* text to ask for, from here on, `ahead_step` bytes at each turn */
+    size_t ahead_step;
+    uint16_t replaced[BLOCK + TURN]; /* the cells whose tokens are still to be replaced */
+    size_t replaced_count;
     _Alignas(64) int32_t wide[BLOCK + 2 * TURN];
     _Alignas(64) uint8_t narrow[BLOCK + 2 * TURN];
     _Alignas(64) uint8_t fates[BLOCK];
@@ -65,23 +62,26 @@ TARGET static void draw_spans(Block *block, int64_t span) {
     }
 }
 
-/* So few tokens are replaced that finding them costs less than drawing a replacement for each. A turn stays in the
- * queue while it has any left, so that no branch depends on the fates, which are random. */
+/* So few tokens are replaced that listing them costs less than drawing a replacement for each. */
+TARGET INLINE uint16_t *list_cells(uint16_t *list, uint64_t cells, int64_t first) {
+    /* Most turns have three at most, which take no branch. One on the fates, which are random, would often be mispredicted. */
+    do
+        for (int i = 0; i < 3; i++, cells &= cells - 1) *list = (uint16_t)(first + __builtin_ctzll(cells | 1ull << 63)), list += cells != 0;
+    while (cells);
+    return list;
+}
+
 TARGET INLINE void replace_tokens(const Placement *job, Block *block, int item_size) {
-    Pending *queue = block->queue;
-    size_t queued = block->queued;
     const int32_t *replacements = job->objective->replacements;
     const uint64_t count = job->objective->replacement_count, key = block->key;
-    const int64_t end = block->count;
+    const uint32_t position = (uint32_t)block->position;
     char *out = (char *)job->out + block->at * item_size;
-    for (size_t done = 0, position = (size_t)block->position; done < queued; done++) {
-        const uint64_t cells = queue[done % QUEUE].cells, rest = cells & (cells - 1);
-        const int64_t first = queue[done % QUEUE].first, cell = first + __builtin_ctzll(cells);
-        queue[queued % QUEUE] = (Pending){rest, first};
-        queued += rest != 0;
-        uint32_t bits = (uint32_t)(position + (size_t)cell) * DRAW_STEP + (uint32_t)(key >> 32);
-        /* The last turn may run on into another row. */
-        if (cell < end) store_item(out, cell, replacements[SCRAMBLE(bits, (uint32_t)key) * count >> DRAW_BITS], item_size);
+    size_t end = block->replaced_count;
+    /* The last turn may run on into another row. */
+    while (end && block->replaced[end - 1] >= block->count) end--;
+    for (size_t i = 0; i < end; i++) {
+        uint32_t bits = (position + block->replaced[i]) * DRAW_STEP + (uint32_t)(key >> 32);
+        store_item(out, block->replaced[i], replacements[SCRAMBLE(bits, (uint32_t)key) * count >> DRAW_BITS], item_size);
     }
 }
 
@@ -139,15 +139,17 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
     const bool shift = !draws && objective->shift, has_spans = !draws && objective->keys, has_weights = objective->weights;
     const bool streams_all = streams && objective->streams_all;
     const uint8_t *bytes = block->bytes;
+    const size_t ahead_step = block->ahead_step;
+    uintptr_t ahead = block->ahead + (size_t)first / TURN * ahead_step;
     const Map map = load_map(block->map);
-    Pending *queue = block->queue + block->queued;
+    uint16_t *list = block->replaced + block->replaced_count;
     Words next = first_bits(position + first, key);
     for (int64_t at = 0; first < end; first += TURN, at += TURN) {
         _Alignas(64) int8_t shown[TURN], hidden[TURN];
         uint8_t *fates = block->fates + first;
         uint64_t replaced = 0;
         prefetch_turn(to.ids + at);
-        if (is_narrow) __builtin_prefetch((void *)((uintptr_t)bytes + (size_t)first + 2 * SHORT_BLOCK));
+        for (; ahead < block->ahead + (size_t)(first + TURN) / TURN * ahead_step; ahead += LINE * sizeof(int64_t)) __builtin_prefetch((void *)ahead);
         for (int i = 0; i < TURN; i += WIDTH) {
             Lanes given = ALL(KEPT);
             if (has_spans) given = *(Lanes *)(fates + i);
@@ -166,8 +168,7 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
             if (!is_narrow || has_weights) *(Lanes *)(fates + i) = as_bytes(fate);
             replaced |= bits_of(fate.changed & ~fate.masked) << i;
         }
-        *queue = (Pending){replaced, first};
-        queue += replaced != 0;
+        if (draws || has_spans) list = list_cells(list, replaced, first);
         /* Widening from memory takes one instruction a vector, and from a register two or three. */
         if (is_narrow) __asm__("" : "+m"(shown), "+m"(hidden));
         if (is_narrow) write_narrow(shown, hidden, to.ids + at, to.labels + at, streams);
@@ -175,7 +176,7 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
         if (to.mask) write_counting(to.mask + at, 1, 0, streams_all);
         if (to.positions) write_counting(to.positions + at, position + first, 1, streams_all);
     }
-    block->queued = (size_t)(queue - block->queue);
+    block->replaced_count = (size_t)(list - block->replaced);
 }
 
 TARGET static __attribute__((noinline)) void write_turns(const Objective *objective, Block *block, int64_t first, int64_t end, Targets to, bool streams) {
@@ -188,34 +189,40 @@ TARGET static __attribute__((noinline)) void write_turns(const Objective *object
 
 INLINE int64_t *cell_of(void *output, int64_t at) { return output ? (int64_t *)output + at : NULL; }
 
-/* For cells that cannot be written in place: of a narrower type, or too near the end of the share. */
-TARGET static __attribute__((noinline)) void write_through_spares(const Placement *job, Block *block, int64_t first) {
-    const Objective *objective = job->objective;
-    const int64_t at = block->at + first, count = block->count - first, item_size = job->item_size;
-    _Alignas(64) int64_t ids[BLOCK], labels[BLOCK];
-    void *out = job->out;
-    write_turns(objective, block, first, block->count, (Targets){ids, labels, NULL, NULL}, false);
-    memcpy(objective->labels + at, labels, (size_t)count * sizeof *labels);
-    for (int64_t i = 0; i < count; i++) store_item(out, at + i, ids[i], (int)item_size);
-    if (job->mask) fill_any(job, job->mask, at, count, 1);
-    if (objective->positions) count_up(objective->positions + at, block->position + first, count);
+TARGET INLINE void store_cell(int64_t *out, int64_t value, bool streams) {
+#ifdef __x86_64__
+    if (streams) return __builtin_ia32_movnti64((long long *)out, value);
+#endif
+    (void)streams, *out = value;
 }
 
-/* Writes ids, labels, mask and positions. The last turn runs on into later cells, if they lie before `last`. */
-TARGET static void write_block(const Placement *job, Block *block, int64_t last) {
+/* For cells that cannot be written in place: of a narrower type, in part of a streamed line, or near the end of the share. */
+TARGET static __attribute__((noinline)) void write_through_spares(const Placement *job, Block *block, int64_t first, bool streams) {
+    const Objective *objective = job->objective;
+    const int64_t at = block->at + first, position = block->position + first, count = block->count - first;
+    _Alignas(64) int64_t ids[BLOCK], labels[BLOCK];
+    int64_t *hidden = objective->labels + at, *mask = cell_of(job->mask, at), *positions = cell_of(objective->positions, at);
+    const bool streams_all = streams && objective->streams_all;
+    const int item_size = job->item_size;
+    void *out = job->out;
+    write_turns(objective, block, first, block->count, (Targets){ids, labels, NULL, NULL}, false);
+    for (int64_t i = 0; i < count; i++) store_item(out, at + i, ids[i], item_size);
+    for (int64_t i = 0; i < count; i++) store_cell(hidden + i, labels[i], streams);
+    if (mask && !streams_all) fill_any(job, job->mask, at, count, 1);
+    else if (mask) for (int64_t i = 0; i < count; i++) store_cell(mask + i, 1, true);
+    if (positions) for (int64_t i = 0; i < count; i++) store_cell(positions + i, position + i, streams_all);
+}
+
+/* Writes ids, labels, mask and positions. Unless it streams, the last turn runs on into later cells before `last`. */
+TARGET static void write_block(const Placement *job, Block *block, int64_t last, bool streams) {
     const Objective *objective = job->objective;
     if (objective->span > 1) draw_spans(block, objective->span);
-    block->queued = 0;
-    const int64_t at = block->at, in_place = job->item_size == sizeof(int64_t) ? LESSER(block->count, (last - at) & -TURN) : 0;
-    /* Streamed and ordinary stores to one cache line stall each other, which a short row would do too often. */
-    const bool streams = job->streams && at % LINE == 0 && (block->position || block->count % TURN == 0);
-    for (int64_t first = 0, end; first < in_place; first = end) {
-        const bool is_streamed = streams && in_place - first >= TURN;
-        const Targets to = {cell_of(job->out, at + first), objective->labels + at + first, cell_of(job->mask, at + first),
-                            cell_of(objective->positions, at + first)};
-        write_turns(objective, block, first, end = is_streamed ? in_place & -TURN : in_place, to, is_streamed);
-    }
-    if (in_place < block->count) write_through_spares(job, block, in_place);
+    block->replaced_count = 0;
+    const int64_t at = block->at, room = !streams ? last - at : at % LINE ? 0 : block->count;
+    const int64_t in_place = job->item_size == sizeof(int64_t) ? LESSER(block->count, room & -TURN) : 0;
+    const Targets to = {cell_of(job->out, at), objective->labels + at, cell_of(job->mask, at), cell_of(objective->positions, at)};
+    if (in_place) write_turns(objective, block, 0, in_place, to, streams);
+    if (in_place < block->count) write_through_spares(job, block, in_place, streams);
     if (job->item_size == sizeof(int64_t)) replace_tokens(job, block, sizeof(int64_t));
     else replace_tokens(job, block, job->item_size);
 }
@@ -288,6 +295,12 @@ TARGET static void copy_ids(const Placement *job, Block *block, const int64_t *p
     block->bytes = is_narrow ? block->narrow : NULL, block->map = &job->objective->marks;
 }
 
+/* Memory is read while the stores drain: the next row's text, `step` bytes a turn, or else more of this one's. */
+INLINE void aim_ahead(Block *block, uintptr_t next_text, size_t step, int64_t done, bool is_in_place) {
+    block->ahead = step ? next_text + (size_t)done * step / TURN : (uintptr_t)block->bytes + TEXT_AHEAD;
+    block->ahead_step = step ? step : is_in_place ? TURN : 0;
+}
+
 INLINE void remove_label(const Objective *objective, Block *block, int64_t cell) {
     objective->labels[block->at + cell] = IGNORED, block->fates[cell] = UNCHOSEN;
 }
@@ -335,20 +348,24 @@ TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, 
         }
         if (padding && job->pad_left) place_unlabelled(job, &cursor, padding);
         const Cells cells = advance(&cursor, length);
+        /* Streamed and ordinary stores to one cache line stall each other, and a short row has too few lines of its own. */
+        const bool is_long = cells.count > BLOCK, is_in_lines = cells.at % LINE == 0 && cells.count % TURN == 0;
+        const bool streams = job->streams && job->item_size == sizeof(int64_t) && (is_long || is_in_lines);
+        const size_t next_step = job->next_text.size ? job->next_text.size * TURN / (size_t)GREATER(cells.count, TURN) + 1 : 0;
         for (int64_t done = 0; done < cells.count; done += block.count) {
             block.at = cells.at + done, block.position = cells.skip + done;
             const int64_t left = cells.count - done, from = block.position - job->before;
             /* How many cells, in whole turns, need only the bytes of the first text. */
             const int64_t inside = LESSER(left, plan[FIRST_KEEP] - from - objective->shift) & -TURN;
-            const bool is_long = cells.count > BLOCK;
             if (is_long && is_narrow && from >= 0 && inside > 0 && block.at % LINE == 0) {
-                block.count = LESSER(inside, SHORT_BLOCK);
+                block.count = LESSER(inside, BLOCK);
                 block.bytes = job->texts[plan[FIRST_TEXT]].bytes + plan[FIRST_SKIP] + from, block.map = &letters;
             } else {
-                block.count = LESSER(left, is_long && !done ? TURN - block.at % LINE : BLOCK);
+                block.count = LESSER(left, is_long && !done ? (streams ? LINE : TURN) - block.at % LINE : BLOCK);
                 copy_ids(job, &block, plan, LESSER(block.count + objective->shift, length - block.position), is_narrow);
             }
-            write_block(job, &block, cursor.last);
+            aim_ahead(&block, job->next_text.address, next_step, done, block.map == &letters);
+            write_block(job, &block, cursor.last, streams);
             /* No token follows the last of a row, and none leads up to the first of a packed one. */
             if (objective->shift && block.position + block.count == length) remove_label(objective, &block, block.count - 1);
             if (job->packed && !block.position && !objective->keys && !objective->shift) remove_label(objective, &block, 0);

@@ -115,10 +115,6 @@ TARGET INLINE int64_t padding_of(const Placement *job, const int64_t *plan) {
     return job->packed ? 0 : job->width - (job->before + job->between + job->after) - plan[FIRST_KEEP] - plan[SECOND_KEEP];
 }
 
-TARGET INLINE int64_t start_of(const Placement *job, int64_t row) {
-    return job->packed && row ? job->plan[(row - 1) * PLAN_COLUMNS + ROW_END] : row * job->width;
-}
-
 TARGET static int64_t row_holding(const Placement *job, int64_t cell) {
     if (!job->packed) return cell / job->width;
     int64_t low = 0, high = job->rows;

@@ -36,22 +36,6 @@ static void widen(const void *restrict ids, size_t size, int item_size, int32_t 
     else WIDEN(uint64_t);
 }
 
-#define NARROW(type)                                                                    \
-    {                                                                                   \
-        type bits = ((const type *)ids)[size / 2];                                      \
-        for (size_t at = 0, end = bits < 128 ? size : 0; at < end; at++)                \
-            bits |= ((const type *)ids)[at], out[at] = (uint8_t)((const type *)ids)[at]; \
-        return bits < 128;                                                              \
-    }
-
-/* False if an id is 128 or more. With a large vocabulary, the first one tried nearly always is. */
-static bool narrow(const void *restrict ids, size_t size, int item_size, uint8_t *restrict out) {
-    if (item_size == 2) NARROW(uint16_t)
-    if (item_size == 4) NARROW(uint32_t)
-    if (item_size == 8) NARROW(uint64_t)
-    return false;
-}
-
 bool adopt_ids(const Isa *isa, Text *texts, size_t count, int item_size, Buffer *storage) {
     size_t total = 0;
     for (Text *text = texts; text < texts + count; text++) {
@@ -66,7 +50,7 @@ bool adopt_ids(const Isa *isa, Text *texts, size_t count, int item_size, Buffer 
     for (Text *text = texts; out && text < texts + count; text++) {
         if (text->tokens.count == text->size) continue;
         text->tokens.count = text->size;
-        if (narrow(text->bytes, text->size, item_size, (uint8_t *)out)) {
+        if (isa->narrow(text->bytes, text->size, item_size, (uint8_t *)out)) {
             text->bytes = (const uint8_t *)out;
             out += (text->size + 3) / 4;
         } else {

@@ -45,9 +45,21 @@ typedef struct {
     int64_t *positions; /* of packed rows, or NULL */
 } Objective;
 
+/* Memory to ask for ahead of its use. It is only a hint, and need not exist. */
+typedef struct { uintptr_t address; size_t size; } Extent;
+
+/* Rows that lie in files, in any format, for any thread to copy. gputok/io/gather/rows.c repeats this. */
+typedef struct RowReader {
+    int64_t count;
+    const int64_t *sizes; /* in bytes */
+    /* The row's bytes, where they lie or else in `room`. NULL if its file is damaged. */
+    const uint8_t *(*read)(const struct RowReader *reader, int64_t row, int64_t size, uint8_t *room);
+    Extent (*find)(const struct RowReader *reader, int64_t row);
+} RowReader;
+
 /* One output to write; ../contract.py explains the fields. */
 typedef struct {
-    const Text *texts;
+    Text *texts;
     const ByteMap *direct_map;
     int64_t rows, width, budget, before, between, after;
     bool keep_tail, pad_left, packed;
@@ -57,7 +69,12 @@ typedef struct {
     void *out, *mask; /* `mask` may be NULL; both have items of `item_size` bytes */
     bool streams;     /* whether to store around the caches */
     const Objective *objective; /* or NULL */
+    Extent next_text; /* to ask for, bit by bit, while a single row is written */
 } Placement;
+
+INLINE int64_t start_of(const Placement *job, int64_t row) {
+    return job->packed && row ? job->plan[(row - 1) * PLAN_COLUMNS + ROW_END] : row * job->width;
+}
 
 /* The loops that are written once for each instruction set. */
 typedef struct {
@@ -73,6 +90,8 @@ typedef struct {
     size_t (*spell_prefix)(const ByteSet *set, const ByteMap *map, const uint64_t *ids, size_t count, uint8_t *out);
     /* Writes ASCII bytes from last to first, each mapped to its `narrow` value. */
     void (*map_reversed)(const ByteMap *map, const uint8_t *bytes, size_t size, uint8_t *out);
+    /* Writes `size` ids, at least one, as bytes. False if one is 128 or more, or if they are bytes already. */
+    bool (*narrow)(const void *ids, size_t size, int item_size, uint8_t *out);
     /* Writes the cells from `first` up to `last`, counted over all rows. */
     void (*place)(const Placement *placement, int64_t first, int64_t last);
 } Isa;
@@ -112,8 +131,17 @@ typedef struct {
     int threads;
 } Job;
 bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t *direct_count);
-void place(const Isa *isa, Placement *placement, int threads);
 void gather_bytes(const Text *texts, size_t count, const int64_t *starts, uint8_t *out, int threads);
+
+/* placing.c. Unread texts are read and tokenized only as their rows are placed. Only their counts of tokens are set. */
+typedef struct {
+    const RowReader *reader; /* NULL if the texts have been read */
+    int item_size;           /* of stored ids, or 0 for text */
+    const bool *minus;       /* these two may be NULL */
+    const uint8_t *complement;
+} Unread;
+/* False if an unread text could not be read, raised a flag, or has another count. */
+bool place(const Job *job, const Unread *unread, Placement *placement);
 
 /* sources.c. Both put what they write in `storage`, and return false if memory ran out. */
 /* Points each text with `minus` set at a copy of its reverse complement. `complement` has 256 entries. */

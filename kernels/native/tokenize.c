@@ -1,4 +1,4 @@
-/* Runs the stages over a batch, in shares that threads take. */
+/* Runs the stages before place over a batch, in shares that threads take. */
 #include <stdatomic.h>
 #include <string.h>
 
@@ -7,12 +7,6 @@
 /* About 15 microseconds of work each, which is what waking a helper costs. */
 #define CHECKED_BYTES_PER_TASK (1 << 19)
 #define SCANNED_BYTES_PER_TASK (1 << 15)
-#define PLACED_CELLS_PER_TASK (1 << 15)
-/* Streaming stores run at half the speed of ordinary ones while the outputs fit a cache, and at twice beyond. */
-#define SMALLEST_STREAMED_BYTES (24 << 20)
-/* A training loop holds one batch while the next is written, and two large ones overflow a cache. Streaming just the
- * labels keeps the rest in it, and uses the paths to cache and to memory at once: 64 x 8,192 take half the time. */
-#define FEWEST_STREAMED_LABELS (3 << 17)
 
 typedef struct {
     const Job *job;
@@ -113,34 +107,6 @@ bool tokenize(const Job *job, Text *texts, size_t count, Buffer *storage, size_t
     batch.tasks = LESSER(task_count(scanned_bytes, bytes_per_task, job->threads), count);
     run_tasks(scan_and_join, &batch, batch.tasks, job->threads);
     return !batch.out_of_memory;
-}
-
-typedef struct {
-    const Isa *isa;
-    const Placement *placement;
-    size_t units, unit_cells, tasks;
-} Placing;
-
-static void place_share(void *context, size_t task) {
-    const Placing *placing = context;
-    size_t first = share_start(placing->units, placing->tasks, task) * placing->unit_cells;
-    size_t last = share_start(placing->units, placing->tasks, task + 1) * placing->unit_cells;
-    placing->isa->place(placing->placement, (int64_t)first, (int64_t)last);
-#ifdef __x86_64__
-    /* Streamed stores are not ordered with the store that tells another thread of them. */
-    __builtin_ia32_sfence();
-#endif
-}
-
-void place(const Isa *isa, Placement *placement, int threads) {
-    size_t rows = placement->packed ? 1 : (size_t)placement->rows, cells = rows * (size_t)placement->width;
-    if (!cells) return;
-    placement->streams = placement->objective ? cells >= FEWEST_STREAMED_LABELS
-                                              : cells * (size_t)placement->item_size * (placement->mask ? 2 : 1) >= SMALLEST_STREAMED_BYTES;
-    /* Whole rows are placed faster, so rows are cut only if there are too few to share evenly. */
-    size_t tasks = task_count(cells, PLACED_CELLS_PER_TASK, threads), units = rows >= tasks ? rows : cells;
-    Placing placing = {isa, placement, units, cells / units, tasks};
-    run_tasks(place_share, &placing, tasks, threads);
 }
 
 typedef struct {

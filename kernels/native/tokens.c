@@ -103,6 +103,14 @@ static Tokens *read_spans(TablesObject *owner, Py_buffer *data, Py_buffer *start
     return self;
 }
 
+/* After a failure, `self` is gone. */
+static bool require_strands(Tokens *self, const char *minus, Py_ssize_t minus_size, Py_ssize_t complement_size) {
+    if (!minus || (minus_size == self->count && complement_size == 256)) return true;
+    PyErr_SetString(PyExc_ValueError, "the strands do not fit the spans");
+    Py_DECREF(self);
+    return false;
+}
+
 PyObject *tokenize_spans(TablesObject *owner, PyObject *args) {
     Py_buffer data, starts, lengths;
     const char *minus, *complement;
@@ -112,11 +120,8 @@ PyObject *tokenize_spans(TablesObject *owner, PyObject *args) {
                           &complement_size, &watch, &offsets, &survey, &threads))
         return NULL;
     Tokens *self = read_spans(owner, &data, &starts, &lengths, longest, watch, offsets, survey, threads);
-    if (self && minus && (minus_size != self->count || complement_size != 256)) {
-        PyErr_SetString(PyExc_ValueError, "the strands do not fit the spans");
-        Py_CLEAR(self);
-    }
-    return self ? run(self, (const bool *)minus, (const uint8_t *)complement) : NULL;
+    if (!self || !require_strands(self, minus, minus_size, complement_size)) return NULL;
+    return run(self, (const bool *)minus, (const uint8_t *)complement);
 }
 
 PyObject *adopt_spans(TablesObject *owner, PyObject *args) {
@@ -133,18 +138,21 @@ PyObject *adopt_spans(TablesObject *owner, PyObject *args) {
     return ok ? (PyObject *)self : out_of_memory(self);
 }
 
-/* Some of the texts, which can be placed on their own. The whole keeps their memory. */
-static PyObject *part(Tokens *self, PyObject *args) {
-    Py_ssize_t first, end;
-    if (!PyArg_ParseTuple(args, "nn", &first, &end)) return NULL;
-    if (first < 0 || first > end || end > self->count) return PyErr_Format(PyExc_IndexError, "no such texts");
-    Tokens *own = (Tokens *)PyType_GenericAlloc(tokens_type, 0);
-    if (!own) return NULL;
-    own->owner = (TablesObject *)Py_NewRef((PyObject *)self->owner), own->sources = Py_NewRef((PyObject *)self);
-    own->job = self->job, own->direct_map = self->direct_map, own->flags = self->flags;
-    own->texts = self->texts + first, own->count = end - first;
-    for (Py_ssize_t i = 0; i < own->count; i++) own->bytes += (Py_ssize_t)own->texts[i].size;
-    return (PyObject *)own;
+PyObject *expect_rows(TablesObject *owner, PyObject *args) {
+    Py_buffer counts;
+    const char *minus, *complement;
+    Py_ssize_t minus_size, complement_size;
+    int item_size, watch, offsets, threads;
+    if (!PyArg_ParseTuple(args, "y*iz#z#ipi", &counts, &item_size, &minus, &minus_size, &complement, &complement_size, &watch, &offsets, &threads))
+        return NULL;
+    Tokens *self = new_tokens(owner, counts.len / (Py_ssize_t)sizeof(int64_t), watch, offsets, false, threads);
+    for (Py_ssize_t i = 0; self && i < self->count; i++) self->texts[i] = (Text){.tokens.count = (size_t)((const int64_t *)counts.buf)[i]};
+    PyBuffer_Release(&counts);
+    if (!self || !require_strands(self, minus, minus_size, complement_size)) return NULL;
+    self->sources = Py_NewRef(args);
+    self->is_unread = true, self->unread = (Unread){NULL, item_size, (const bool *)minus, (const uint8_t *)complement};
+    if (item_size) self->direct_map = &same_ids;
+    return (PyObject *)self;
 }
 
 static PyObject *extremes(Tokens *self, PyObject *Py_UNUSED(args)) {
@@ -231,12 +239,10 @@ static PyObject *gather(Tokens *self, PyObject *args) {
 }
 
 static PyMethodDef methods[] = {{"extremes", (PyCFunction)extremes, METH_NOARGS, NULL},
-                                {"part", (PyCFunction)part, METH_VARARGS, NULL},
                                 {"describe", (PyCFunction)describe, METH_NOARGS, NULL},
                                 {"text_bytes", (PyCFunction)text_bytes, METH_VARARGS, NULL},
                                 {"rescan", (PyCFunction)rescan, METH_VARARGS, NULL},
                                 {"gather", (PyCFunction)gather, METH_VARARGS, NULL},
-                                {"place", (PyCFunction)place_tokens, METH_VARARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 static PyMemberDef members[] = {{"count", T_PYSSIZET, offsetof(Tokens, count), READONLY, NULL},
                                 {"byte_count", T_PYSSIZET, offsetof(Tokens, bytes), READONLY, NULL},

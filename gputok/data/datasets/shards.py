@@ -59,7 +59,7 @@ class Shards(SequenceDataset[Ids]):
         return self.mapped.row_count
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        ids, lengths = self.mapped.read_rows(indices)
+        ids, lengths = self.mapped.find_rows(indices)
         return RawBatch({None: Sequences.end_to_end(ids, lengths)}, stored=self.stored)
 
     def lengths_at(self, indices: Integers, draws: Draws) -> Integers:

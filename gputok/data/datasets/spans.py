@@ -32,7 +32,10 @@ def read_genome(
 ) -> Sequences:
     """Windows as `Genome.fetch` reads them, each on its strand."""
     are_rna = genome.are_rna(contigs) if np.count_nonzero(minus) else minus
-    return stranded(genome.fetch(contigs, starts, lengths, limits), lengths, minus, are_rna)
+    if np.count_nonzero(are_rna):
+        return stranded(genome.fetch(contigs, starts, lengths, limits), lengths, minus, are_rna)
+    unread = genome.find(contigs, starts, lengths, limits)
+    return Sequences.of_spans(unread, lengths.cumsum() - lengths, lengths, None, minus)
 
 
 def cut_windows(genome: Genome, found: Regions, length: int, may_pad: bool) -> list[bytes]:

@@ -20,13 +20,18 @@ from gputok.data.loader.cursor import StreamCursor
 from gputok.data.raw_batch import RawBatch
 from gputok.data.samples import Selection, select
 from gputok.io.arrays import Integers
+from gputok.io.unread import Unread
 
-# A block has at most this many batches. Nor should it take longer to read than this, or a GPU would run out
-# of work meanwhile.
-_MOST_BATCHES, _MOST_SECONDS = 256, 0.02
-# Unless it is one batch, it has about this many bytes, which stay in the cache until they are encoded. On the
-# CPU one from a worker has more, to share the cost of its message.
+# A block has at most this many batches, or more if the CPU itself reads and encodes them. Nor should it take
+# longer to read than this, or a GPU would run out of work meanwhile.
+_MOST_BATCHES, _MOST_CPU_BATCHES, _MOST_SECONDS = 256, 1024, 0.02
+# Unless it is one batch, it holds about this many bytes. On the CPU one from a worker has more, to share the
+# cost of its message.
 _MOST_BYTES, _MOST_WORKER_BYTES = 9 << 18, 4 << 20
+# The CPU tokenizes about this many bytes at once, so that they are still in the cache when they are placed.
+_CACHED_BYTES = 5 << 18
+# Roughly what it takes to say where a sequence lies.
+_BYTES_OF_A_PLACE = 64
 
 
 class Block(NamedTuple):
@@ -57,6 +62,11 @@ class Block(NamedTuple):
     def batches(self) -> int:
         return len(self.bounds) - 1
 
+    def batches_in_cache(self) -> int:
+        """How many the CPU should encode in one call."""
+        size = sum(int(spans.lengths.sum()) * spans.item_size for spans in self.raw.sequences.values())
+        return max(1, _CACHED_BYTES * self.batches // max(1, size))
+
     def split(self, size: int) -> Iterator[Block]:
         """Into blocks of up to `size` batches. No sequence is copied."""
         if size >= self.batches:
@@ -74,12 +84,17 @@ class Task(NamedTuple):
     batches: list[Integers]
     draws: Draws
     selection: Selection
+    # Whether sequences may stay in their files until they are encoded.
+    may_stay: bool
 
     def read(self, dataset: RawDataset) -> Block | None:
         """None if several batches fail together. Read one by one, the good ones come before the error."""
         indices, bounds = np.concatenate(self.batches), [0, *accumulate(map(len, self.batches))]
         try:
-            return Block.of(dataset.read(indices, self.draws), self.selection, indices, bounds, self.draws)
+            block = Block.of(dataset.read(indices, self.draws), self.selection, indices, bounds, self.draws)
+            for spans in () if self.may_stay else block.raw.sequences.values():
+                spans.read()
+            return block
         except Exception:
             if len(self.batches) == 1:
                 raise
@@ -90,45 +105,66 @@ class Task(NamedTuple):
 Reader = Callable[[Iterator[Task]], Generator[tuple[Task, Block | None], None, None]]
 
 
-def read_blocks(
-    dataset: RawDataset,
-    batches: Iterator[Integers],
-    draws: Draws,
-    selection: Selection,
-    workers: Reader | None,
-    is_native: bool,
-) -> Generator[Block, None, None]:
-    """The first block is one batch, which comes quickly and shows how many fit in the next."""
-    # A GPU starts a second block before it hands the first out, so that is one batch too.
-    singles = 1 if is_native else 2
-    most_bytes = _MOST_WORKER_BYTES if workers and is_native else _MOST_BYTES
-    # Only these give the same samples in a block as batch by batch.
-    is_alike = not runs_user_code(dataset) and None not in (dataset.stored or ())
-    size = 1
+class BlockReader:
+    """Its first block is one batch, which comes quickly and shows how many fit in the next."""
 
-    def tasks() -> Iterator[Task]:
-        while chosen := list(islice(batches, size)):
-            yield Task(chosen, draws, selection)
+    def __init__(
+        self, dataset: RawDataset, selection: Selection, workers: Reader | None, is_native: bool
+    ) -> None:
+        self._dataset, self._selection, self._workers, self._is_native = (
+            dataset,
+            selection,
+            workers,
+            is_native,
+        )
+        # The batches in a pass's first block. Where that costs no wait, it is what the pass before has shown.
+        self._first_size = 1
 
-    with closing(workers(tasks()) if workers else ((task, task.read(dataset)) for task in tasks())) as done:
-        began = time.thread_time()
-        for count, (task, block) in enumerate(done, 1):
-            if block is None:
-                yield from filter(None, (task._replace(batches=[one]).read(dataset) for one in task.batches))
-            else:
-                if is_alike and count >= singles:
-                    fullness = max(
-                        _bytes_in(block.raw) / most_bytes, (time.thread_time() - began) / _MOST_SECONDS, 1e-9
-                    )
-                    size = max(1, min(int(block.batches / fullness), 16 * size, _MOST_BATCHES))
-                yield block
+    def read(self, batches: Iterator[Integers], draws: Draws) -> Generator[Block, None, None]:
+        dataset, workers = self._dataset, self._workers
+        # A GPU starts a second block before it hands the first out, so that is one batch too.
+        singles = 1 if self._is_native else 2
+        most_bytes = _MOST_WORKER_BYTES if workers and self._is_native else _MOST_BYTES
+        may_stay = self._is_native and not workers
+        most = _MOST_CPU_BATCHES if may_stay else _MOST_BATCHES
+        # Only these give the same samples in a block as batch by batch.
+        is_alike = not runs_user_code(dataset) and None not in (dataset.stored or ())
+        size = self._first_size
+
+        def tasks() -> Iterator[Task]:
+            while chosen := list(islice(batches, size)):
+                yield Task(chosen, draws, self._selection, may_stay)
+
+        with closing(
+            workers(tasks()) if workers else ((task, task.read(dataset)) for task in tasks())
+        ) as done:
             began = time.thread_time()
+            for count, (task, block) in enumerate(done, 1):
+                if block is None:
+                    yield from filter(
+                        None, (task._replace(batches=[one]).read(dataset) for one in task.batches)
+                    )
+                else:
+                    if is_alike and count >= singles:
+                        fullness = max(
+                            _bytes_in(block.raw) / most_bytes,
+                            (time.thread_time() - began) / _MOST_SECONDS,
+                            1e-9,
+                        )
+                        size = max(1, min(int(block.batches / fullness), 16 * size, most))
+                    yield block
+                began = time.thread_time()
+        self._first_size = size if may_stay else 1
 
 
 def _bytes_in(raw: RawBatch) -> int:
-    """Roughly. A resident genome takes no more for being read."""
-    read = [spans for spans in raw.sequences.values() if spans.alphabet is None]
-    sizes: list[Any] = [spans.lengths.sum() * spans.data.element_size() for spans in read]
+    """Roughly. Sequences take no room while they lie in their files, or in a resident genome."""
+    sizes: list[Any] = [
+        _BYTES_OF_A_PLACE * len(spans.lengths)
+        if spans.alphabet is not None or isinstance(spans.source, Unread)
+        else spans.lengths.sum() * spans.item_size
+        for spans in raw.sequences.values()
+    ]
     for column in raw.fields.values():
         sizes += [
             getattr(column[0], "nbytes", 64) * len(column) if isinstance(column, list) else column.nbytes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -33,6 +34,8 @@ class Built(NamedTuple):
     # The outputs that hold their memory on a GPU.
     outputs: Iterable[Batch]
     stream: StreamCursor | None
+    # Instead of `batches`, on the CPU: those that need no finishing. That saves a tenth of a small one.
+    finished: Iterable[Batch] | None = None
 
 
 class BatchBuilder:
@@ -72,14 +75,20 @@ class BatchBuilder:
         encoder = self.encoder
         if block.raw.a3m:
             encoder.require_case(block.raw.a3m)
+        if built := self._build_unread(block):
+            yield built
+            return
         for part in block.split(1 if block.batches == 1 else encoder.batches_at_once(block)):
             if part.batches > 1 and (built := self._build_many(part)):
                 yield built
             else:
                 yield from map(self._build_one, part.split(1))
 
-    def finish(self, parts: Parts, draws: Draws, number: int) -> Batch | tuple[Any, ...]:
-        """`draws` and the batch's `number` in its epoch seed an objective of the user's own."""
+    def finish(self, built: Built, draws: Draws, numbers: Iterable[int]) -> Iterable[Batch | tuple[Any, ...]]:
+        """`draws` and each batch's number in its epoch seed an objective of the user's own."""
+        return built.finished or map(self._finish_one, built.batches, repeat(draws), numbers)
+
+    def _finish_one(self, parts: Parts, draws: Draws, number: int) -> Batch | tuple[Any, ...]:
         batches, fields = parts
         if self._own_objective or self._has_loss_mask:
             loss_mask: Any = fields.pop("loss_mask") if self._has_loss_mask else None
@@ -133,8 +142,26 @@ class BatchBuilder:
             except (ValueError, MemoryError):
                 return None
             outputs.append(whole)
+        return self._with_fields(block, batches, outputs)
+
+    def _build_unread(self, block: Block) -> Built | None:
+        """None unless the encoder can read the rows itself. Fields that follow the tokens need them read."""
+        try:
+            batches = None if self._fills or block.raw.marks else self.encoder.encode_unread(block)
+        except (ValueError, MemoryError):
+            return None
+        return self._with_fields(block, dict.fromkeys(block.raw.sequences, batches), []) if batches else None
+
+    def _with_fields(self, block: Block, batches: dict[Name, Iterator[Batch]], outputs: list[Batch]) -> Built:
         if len(batches) == 1:
-            each: Iterable[dict[Name, Batch]] = ({name: batch} for batch in batches[name])
+            ((name, only),) = batches.items()
+            if (
+                self.encoder.is_native
+                and block.raw.form == "bare"
+                and not (self._own_objective or self._fills)
+            ):
+                return Built((), (), None, only)
+            each: Iterable[dict[Name, Batch]] = ({name: batch} for batch in only)
         else:
             each = (dict(zip(batches, row, strict=True)) for row in zip(*batches.values(), strict=True))
         return Built(self._fields.build_each(block, each), outputs, None)

@@ -120,7 +120,7 @@ class Collator:
         indices, epoch = _identify(len(samples))
         keys = self._keys(next(iter(raw.sequences.values())).data.numpy().data, indices, epoch)
         (built,) = self._builder.build(Block(raw, indices, keys, [0, len(samples)]))
-        return self._builder.finish(next(iter(built.batches)), Draws(int(keys[0])), 0)
+        return next(iter(self._builder.finish(built, Draws(int(keys[0])), [0])))
 
     def _select(self, raw: RawBatch, count: int) -> RawBatch:
         try:
@@ -138,7 +138,7 @@ class Collator:
         if not self._needs_keys:
             return np.zeros(len(indices), np.uint64)
         if self._seed is None:
-            drawn = int(torch.empty((), dtype=torch.int64, device=_CPU).random_().item())
+            drawn = int(torch.randint(2**63 - 1, (), device=_CPU).item())
             # With a key of 0, `rekeyed` would change nothing.
             return rekeyed(np.arange(len(indices), dtype=np.uint64), (drawn ^ _salt(data, 512)) or 1)
         if epoch is not None:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any, Unpack
 
 import numpy as np
@@ -22,7 +22,7 @@ from gputok.data.draws import Draws
 from gputok.data.integrations import accelerate, lightning
 from gputok.data.loader import state
 from gputok.data.loader.batching import Batching
-from gputok.data.loader.blocks import Block, read_blocks
+from gputok.data.loader.blocks import Block, BlockReader
 from gputok.data.loader.budget import Budget
 from gputok.data.loader.build import AnyObjective, BatchBuilder
 from gputok.data.loader.cursor import Cursor
@@ -148,7 +148,9 @@ class Loader(lightning.LightningLoader, accelerate.RefusesRebuilding):
             if resident:
                 self._read_from = self._raw.resident(genomes := ResidentGenomes())
                 genomes.upload(device)
-            self._workers = Workers(self._raw, workers).read if workers and not resident else None
+            in_workers = Workers(self._raw, workers).read if workers and not resident else None
+            is_native = self._builder.encoder.is_native
+            self._blocks = BlockReader(self._read_from, self._selection, in_workers, is_native)
 
         # Where the next pass starts. None once a pass is under way, and the one after that is then next.
         self._start: Cursor | None = Cursor()
@@ -175,20 +177,17 @@ class Loader(lightning.LightningLoader, accelerate.RefusesRebuilding):
         while self._steps is None or cursor.batches_done < self._steps:
             assert cursor.batching is not None
             draws, world_size = self._tell_epoch(cursor), cursor.batching.world_size
-            # The batch's number in its epoch, over all ranks and batchings.
-            number = (
-                sum(old.world_size * steps for old, steps in cursor.earlier)
-                + cursor.steps * world_size
-                + rank
-            )
+            # Each batch's number in its epoch, over all ranks and batchings.
+            earlier = sum(old.world_size * steps for old, steps in cursor.earlier)
+            numbers = count(earlier + cursor.steps * world_size + rank, world_size)
             with (
                 closing(self._read(cursor, rank, draws)) as blocks,
                 closing(self._prefetcher.deliver(blocks)) as ready,
             ):
                 for built in ready:
-                    for parts, cursor in zip(built.batches, cursor.following(built.stream), strict=False):  # noqa: B020
-                        yield self._builder.finish(parts, draws, number), cursor
-                        number += world_size
+                    batches = self._builder.finish(built, draws, numbers)
+                    for batch, cursor in zip(batches, cursor.following(built.stream), strict=False):  # noqa: B020
+                        yield batch, cursor
             if self._steps is None or not (cursor.steps or cursor.earlier):
                 return
             cursor = cursor.at_next_epoch()
@@ -202,9 +201,7 @@ class Loader(lightning.LightningLoader, accelerate.RefusesRebuilding):
                 yield from islice(blocks, wanted)
             return
         batches = islice(self._sampler.batches(cursor, rank), wanted)
-        is_native = self._builder.encoder.is_native
-        blocks = read_blocks(self._read_from, batches, draws, self._selection, self._workers, is_native)
-        with closing(blocks):
+        with closing(self._blocks.read(batches, draws)) as blocks:
             if isinstance(self._size, Budget) and runs_user_code(self._raw):
                 yield from map(partial(within_budget, self._size, self._selection), blocks)
             else:

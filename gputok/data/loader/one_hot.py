@@ -56,7 +56,10 @@ class OneHotEncoder:
         return Budget(max_tokens, packed=False)
 
     def batches_at_once(self, block: Block) -> int:
-        return block.batches if self.is_native else 1
+        return block.batches_in_cache() if self.is_native else 1
+
+    def encode_unread(self, block: Block) -> None:
+        """It has no such way."""
 
     def _require_bases(self, sequences: Sequences, stored: Stored) -> None:
         if stored:

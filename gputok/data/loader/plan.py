@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from math import isqrt
 
 import numpy as np
@@ -84,7 +85,7 @@ class CountPlan:
             yield from self._remainder.samples(offsets.ravel()).reshape(offsets.shape)
         if last := self._last[rank :: self._world_size][max(0, first - self._whole_steps) :]:
             samples = self._remainder.samples(np.concatenate([np.arange(g.start, g.stop) for g in last]))
-            yield from np.split(samples, np.cumsum([len(group) for group in last[:-1]], dtype=np.int64))
+            yield from (samples[start:end] for start, end in pairwise(accumulate(map(len, last), initial=0)))
 
     def after(self, steps: int) -> Remainder:
         taken = steps * self._world_size

@@ -91,14 +91,19 @@ class StoredPlacer:
             )
         if self._have_ends(rows):
             return self
-        request = self._without_ends.request
-        if self.request.fixed != self.ends or request.extras or rows.lengths.max() > request.budget:
+        if not self.request_for_whole_rows(rows.lengths):
             raise ValueError(
                 "the dataset has changed the ends of rows of Shards, so their special tokens cannot be told "
                 "from the rest. Leave the rows whole, or leave out truncation, add_special_tokens=False, "
                 "return_special_tokens_mask and return_token_type_ids"
             )
         return self._without_ends
+
+    def request_for_whole_rows(self, lengths: Integers) -> Request | None:
+        """One that places rows as they are, ends and all. None if the options need to know the ends."""
+        request = self._without_ends.request
+        needs_ends = self.request.fixed != self.ends or request.extras or lengths.max() > request.budget
+        return None if needs_ends else request
 
     def _have_ends(self, rows: Sequences) -> bool:
         if rows.lengths.min() < self.ends:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,19 @@ from gputok.data.objectives import CausalLM, Objective
 from gputok.data.raw_batch import Sequences, Stored
 from gputok.encoding.batch import Batch
 from gputok.encoding.letters import INSERTIONS
+from gputok.encoding.many import expect_all, place_each, tokenize_all
 from gputok.encoding.options import Request
 from gputok.io.arrays import Integers
 from gputok.kernels.contract import Spans
 from gputok.kernels.device import lend_rows
 from gputok.tokenizer import Tokenizer, data_path_of
 
-# The most that is encoded in one call. On a CPU the bytes should stay in the cache until they are placed. On
-# a GPU the ids, mask and labels take 24 bytes a cell, so this is 192 MiB.
-_CPU_BYTES, _GPU_CELLS = 5 << 18, (192 << 20) // 24
+# The most that a GPU encodes in one call. The ids, mask and labels take 24 bytes a cell, so this is 192 MiB.
+_GPU_CELLS = (192 << 20) // 24
+# Shorter rows, and smaller batches, are read faster all at once than row by row.
+_SHORTEST_UNREAD_ROW, _SMALLEST_UNREAD_BATCH = 2000, 64_000
+# A thread takes whole unread rows, so longer ones than this must be enough to go round.
+_LONG_ROW = 1 << 16
 
 
 class TokenEncoder:
@@ -52,6 +57,8 @@ class TokenEncoder:
             )
         self.request = self._completed(asked, has_text=True)
         self.is_native = self._compiled.encoder.backends.name_on(device) == "native" and device.type == "cpu"
+        # Whether `encode_unread` is worth trying: its guesses have seldom failed.
+        self._expects_well = self.is_native
         self._placers: dict[Stored, StoredPlacer] = {}
         # Whether a GPU may take several batches as one. That needs a row for each sample, all of one width.
         self._may_join = asked.shape in ("longest", "max_length") and not (asked.overflow or asked.numpy)
@@ -102,11 +109,11 @@ class TokenEncoder:
     def batches_at_once(self, block: Block) -> int:
         """How many of the block's batches `encode_many` should get in a call."""
         request, raw = self.request, block.raw
-        lengths = [sequences.lengths for sequences in raw.sequences.values()]
         if self.is_native:
             if request.is_pair or (raw.stored and self.placer(raw.stored).splits_rows):
                 return 1
-            return max(1, _CPU_BYTES * block.batches // max(1, sum(int(own.sum()) for own in lengths)))
+            return block.batches_in_cache()
+        lengths = [sequences.lengths for sequences in raw.sequences.values()]
         if not self._may_join or (
             request.shape == "longest" and any((own != own[0]).any() for own in lengths)
         ):
@@ -137,7 +144,8 @@ class TokenEncoder:
         """
         if self.is_native:
             spans, request, row_keys = self._prepare(sequences, stored, keys)
-            batches = self._compiled.encoder.encode_each(spans, bool(stored), request, row_keys, bounds)
+            tokens = tokenize_all(self._compiled.encoder, spans, bool(stored), request)
+            batches = place_each(self._compiled.encoder, tokens, request, row_keys, bounds)
             return map(self._marked, batches) if request.shape == "packed" else batches, Batch()
         # If this fails, the rows of later blocks are likely to differ in width too.
         self._may_join = False
@@ -145,6 +153,40 @@ class TokenEncoder:
         self._may_join = True
         columns = [lend_rows(tensor, bounds) for tensor in whole.values()]
         return (Batch(zip(whole, parts, strict=True)) for parts in zip(*columns, strict=True)), whole
+
+    def encode_unread(self, block: Block) -> Iterator[Batch] | None:
+        """The batches that `encode` would give, with each row read only as it is written; or None.
+
+        Reading a row then overlaps with writing the one before. But a batch's shape has to be guessed, so one
+        that turns out otherwise is done again. A ValueError may only mean that the guess was wrong.
+        """
+        (sequences, *others), stored = block.raw.sequences.values(), block.raw.stored
+        if others or not (self._expects_well and sequences.can_be_read_by_row):
+            return None
+        lengths, encoder = sequences.lengths, self._compiled.encoder
+        if lengths.sum() < max(
+            _SHORTEST_UNREAD_ROW * len(lengths), _SMALLEST_UNREAD_BATCH * block.batches
+        ) or (lengths.max() > _LONG_ROW and len(lengths) < torch.get_num_threads() * block.batches):
+            return None
+        request = self.placer(stored).request_for_whole_rows(lengths) if stored else self.request
+        item_size = sequences.item_size if stored else 0
+        if not request or not (tokens := expect_all(encoder, lengths, item_size, sequences.strands, request)):
+            return None
+        rows = list(map(slice, block.bounds, block.bounds[1:]))
+        readers = map(call, list(map(sequences.opener, rows)))
+        batches = place_each(encoder, tokens, request, block.keys.view(np.int64), block.bounds, readers)
+
+        def checked() -> Iterator[Batch]:
+            misses = 0
+            for own in rows:
+                if self._expects_well and (batch := next(batches)):
+                    yield self._marked(batch)
+                else:
+                    misses += 1
+                    self._expects_well &= misses <= 1 + len(rows) // 8
+                    yield self.encode(sequences.take(own), stored, block.keys[own])
+
+        return checked()
 
     def _prepare(
         self, sequences: Sequences, stored: Stored, keys: NDArray[np.uint64]

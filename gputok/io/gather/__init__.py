@@ -14,6 +14,7 @@ from gputok.io.gather._gather import (
     find_byte,
     find_tidy_contigs,
     reverse_spans,
+    row_reader,
     search_tables,
 )
 
@@ -25,6 +26,7 @@ __all__ = [
     "find_byte",
     "find_tidy_contigs",
     "reverse_spans",
+    "row_reader",
     "search_tables",
 ]
 

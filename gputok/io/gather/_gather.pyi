@@ -26,6 +26,11 @@ def copy_windows(
     It stops before one whose source is not as its layout says.
     """
 
+def row_reader(
+    sources: list[Buffer], starts: Integers, lengths: Integers, layouts: Integers | None, /
+) -> object:
+    """A capsule through which other C reads these windows, or spans if there are no layouts, one by one."""
+
 def search_tables(
     sources: list[Buffer], starts: Integers, lengths: Integers, out: Integers, values: Integers, /
 ) -> int:

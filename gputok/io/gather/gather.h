@@ -9,6 +9,8 @@
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define LOWER_CASE_BIT 0x20
+/* Windows are seldom in a cache. Asking this far ahead makes unwrapping them as fast as copying them. */
+#define PREFETCHED 2048
 /* No position or length is larger, so a few of them can be added without overflow. */
 #define LARGEST ((int64_t)1 << 60)
 
@@ -35,10 +37,19 @@ typedef struct {
 /* Writes `length` bases, with N outside the contig. False if the source is not as the layout says. */
 bool copy_window(Source source, const Layout *layout, int64_t start, int64_t length, uint8_t *out);
 
-/* Asks for the first bytes of a window, or of a span if `layout` is NULL. The numbers need not be in range. */
-void prefetch_row(Source source, const Layout *layout, int64_t start, int64_t length);
+/* Memory to ask for ahead of its use. It is only a hint, and need not exist. */
+typedef struct { uintptr_t address; size_t size; } Extent;
+
+/* About where a window lies, or a span if `layout` is NULL. The numbers need not be in range. */
+Extent find_row(Source source, const Layout *layout, int64_t start, int64_t length);
 
 /* Whether a contig starts and ends in the source as its line of a .fai says. `after` is the end of the one before. */
 bool is_tidy_contig(Source source, int64_t after, Source name, const Layout *layout);
+
+/* rows.c */
+PyObject *copy_spans(PyObject *module, PyObject *arguments);
+PyObject *copy_windows(PyObject *module, PyObject *arguments);
+PyObject *search_tables(PyObject *module, PyObject *arguments);
+PyObject *row_reader(PyObject *module, PyObject *arguments);
 
 PyObject *new_mapping_type(void);

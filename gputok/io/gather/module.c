@@ -1,107 +1,9 @@
 /* The functions that Python calls: they check their arguments, and loop over the rows. */
-#include "gather.h"
+#include "arguments.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 /* A record's first T or U comes long before this. */
 #define MOST_SEARCHED 65536
-/* Asking for a later row early makes reading short ones from all over a genome 1.6 times as fast. */
-#define ROWS_AHEAD 2
 enum { UNKNOWN, DNA, RNA };
-
-static Source source_of(const Py_buffer *view) { return (Source){view->buf, view->len}; }
-
-static PyObject *release(Py_buffer *views, size_t count, PyObject *result) {
-    while (count) PyBuffer_Release(&views[--count]);
-    return result;
-}
-
-static bool require(bool condition, const char *message) {
-    if (!condition) PyErr_SetString(PyExc_ValueError, message);
-    return condition;
-}
-
-static bool is_table(const Py_buffer *view, Py_ssize_t rows, size_t row_size) {
-    bool is_aligned = !rows || (uintptr_t)view->buf % sizeof(int64_t) == 0;
-    return require(view->len == rows * (Py_ssize_t)row_size && is_aligned, "each array needs int64 for every row");
-}
-
-/* The number of spans, or -1 with an exception set. */
-static Py_ssize_t count_spans(const Py_buffer *starts, const Py_buffer *lengths) {
-    Py_ssize_t rows = starts->len / (Py_ssize_t)sizeof(int64_t);
-    return is_table(starts, rows, sizeof(int64_t)) && is_table(lengths, rows, sizeof(int64_t)) ? rows : -1;
-}
-
-/* The buffers of a list of sources, or NULL with an exception set. */
-static Py_buffer *hold_sources(PyObject *sources, Py_ssize_t count, Py_ssize_t rows) {
-    if (!require(count == 1 || count == rows, "give one source, or one for each row")) return NULL;
-    Py_buffer *views = PyMem_Calloc((size_t)count + 1, sizeof(Py_buffer));
-    if (!views) return (Py_buffer *)PyErr_NoMemory();
-    for (Py_ssize_t held = 0; held < count; held++) {
-        PyObject *item = PyList_GetItem(sources, held);
-        if (item && !PyObject_GetBuffer(item, &views[held], PyBUF_SIMPLE)) continue;
-        release(views, (size_t)held, NULL);
-        PyMem_Free(views);
-        return NULL;
-    }
-    return views;
-}
-
-/* How many of the ascending little-endian int64 in `table`, which need not be aligned, are below `value`. */
-static int64_t count_below(const uint8_t *table, int64_t count, int64_t value) {
-    int64_t low = 0;
-    for (int64_t high = count, entry; low < high;) {
-        int64_t middle = (low + high) / 2;
-        memcpy(&entry, table + middle * sizeof entry, sizeof entry);
-        if (entry < value) low = middle + 1;
-        else high = middle;
-    }
-    return low;
-}
-
-typedef enum { COPY_SPANS, COPY_WINDOWS, SEARCH_TABLES } Job;
-
-/* Does a job for row after row, and counts the rows that it could do. `extra` has their layouts or their values. */
-static PyObject *for_rows(Job job, PyObject *arguments) {
-    PyObject *sources, *result = NULL;
-    Py_buffer given[4] = {0}, *starts = given, *lengths = given + 1, *out = given + 2, *extra = given + 3, *views;
-    const char *format = job == COPY_SPANS ? "O!y*y*w*" : "O!y*y*w*y*";
-    if (!PyArg_ParseTuple(arguments, format, &PyList_Type, &sources, starts, lengths, out, extra)) return NULL;
-    Py_ssize_t rows = count_spans(starts, lengths), count = PyList_Size(sources), row = 0;
-    bool fits = rows >= 0 && (job != COPY_WINDOWS || is_table(extra, rows, sizeof(Layout)));
-    if (fits && job == SEARCH_TABLES) fits = is_table(extra, rows, sizeof(int64_t)) && is_table(out, rows, sizeof(int64_t));
-    if (!fits || !(views = hold_sources(sources, count, rows))) return release(given, COUNT(given), NULL);
-
-    /* Pages may have to come from the disk. */
-    Py_BEGIN_ALLOW_THREADS
-    for (int64_t done = 0; row < rows; row++) {
-        Source source = source_of(&views[count == 1 ? 0 : row]);
-        int64_t start = ((int64_t *)starts->buf)[row], length = ((int64_t *)lengths->buf)[row];
-        if (job != COPY_WINDOWS && !holds(source, start, length)) break;
-        if (job == SEARCH_TABLES) {
-            ((int64_t *)out->buf)[row] = count_below(source.bytes + start, length / 8, ((int64_t *)extra->buf)[row]);
-            continue;
-        }
-        if (!(fits = holds(source_of(out), done, length))) break;
-        if (!length) continue;
-        const Py_ssize_t next = row + ROWS_AHEAD;
-        if (next < rows)
-            prefetch_row(source_of(&views[count == 1 ? 0 : next]), job == COPY_WINDOWS ? (Layout *)extra->buf + next : NULL,
-                         ((int64_t *)starts->buf)[next], ((int64_t *)lengths->buf)[next]);
-        uint8_t *place = (uint8_t *)out->buf + done;
-        if (job == COPY_SPANS) memmove(place, source.bytes + start, (size_t)length);
-        else if (!copy_window(source, (Layout *)extra->buf + row, start, length, place)) break;
-        done += length;
-    }
-    Py_END_ALLOW_THREADS
-    if (require(fits, "a length is negative, or the output is too short")) result = PyLong_FromSsize_t(row);
-    release(views, (size_t)count, NULL);
-    PyMem_Free(views);
-    return release(given, COUNT(given), result);
-}
-
-static PyObject *copy_spans(PyObject *Py_UNUSED(module), PyObject *given) { return for_rows(COPY_SPANS, given); }
-static PyObject *copy_windows(PyObject *Py_UNUSED(module), PyObject *given) { return for_rows(COPY_WINDOWS, given); }
-static PyObject *search_tables(PyObject *Py_UNUSED(module), PyObject *given) { return for_rows(SEARCH_TABLES, given); }
 
 /* Like count_spans, for spans that must lie inside `data`. */
 static Py_ssize_t count_spans_in(const Py_buffer *data, const Py_buffer *starts, const Py_buffer *lengths) {
@@ -226,7 +128,8 @@ static int add_types(PyObject *module) {
 #define FUNCTION(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef functions[] = {FUNCTION(copy_spans),    FUNCTION(copy_windows),      FUNCTION(find_molecules),
                                   FUNCTION(reverse_spans), FUNCTION(find_tidy_contigs), FUNCTION(find_byte),
-                                  FUNCTION(search_tables), FUNCTION(cut_spans),         {NULL, NULL, 0, NULL}};
+                                  FUNCTION(search_tables), FUNCTION(cut_spans),         FUNCTION(row_reader),
+                                  {NULL, NULL, 0, NULL}};
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_types}, {0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gputok.io.gather._gather", .m_methods = functions,
                                  .m_slots = slots};

@@ -5,9 +5,6 @@ typedef uint8_t Block __attribute__((vector_size(16), aligned(1), may_alias));
 #define BLOCK ((int64_t)sizeof(Block))
 /* Every letter has this bit. No blank has it, nor has '>' or ';'. */
 #define LETTER_BIT 0x40
-/* Windows are seldom in a cache. Asking this far ahead makes unwrapping them as fast as copying them. */
-#define PREFETCHED 2048
-#define CACHE_LINE 64
 
 /* Keeps in `common` the bits that all of the bytes have. */
 static inline void copy_line(const uint8_t *from, int64_t count, uint8_t *out, Block *common) {
@@ -150,8 +147,7 @@ bool copy_window(Source source, const Layout *layout, int64_t start, int64_t len
     if (!is_in_range(layout)) return false;
     int64_t before = start < -length ? length : GREATER(-start, 0), first = GREATER(start, 0);
     int64_t count = GREATER(LESSER(length - before, layout->length - first), 0);
-    memset(out, 'N', (size_t)before);
-    memset(out + before + count, 'N', (size_t)(length - before - count));
+    if (count < length) memset(out, 'N', (size_t)before), memset(out + before + count, 'N', (size_t)(length - before - count));
     if (!count) return true;
     if (layout->kind == LINES || layout->kind == LINES_EXCERPT) return unwrap(source, layout, first, count, out + before);
     if (layout->kind != PLAIN) return unpack(source, layout, first, count, out + before);
@@ -160,14 +156,14 @@ bool copy_window(Source source, const Layout *layout, int64_t start, int64_t len
     return true;
 }
 
-void prefetch_row(Source source, const Layout *layout, int64_t start, int64_t length) {
-    uintptr_t at = (uintptr_t)start;
+Extent find_row(Source source, const Layout *layout, int64_t start, int64_t length) {
     if (layout) {
-        if (layout->kind > LINES || !is_in_range(layout) || start < 0 || start > LARGEST) return;
-        at = (uintptr_t)layout->offset + (uintptr_t)(layout->kind == LINES && has_lines(layout) ? place_of(layout, start) : start);
+        if (layout->kind == LINES_EXCERPT || !is_in_range(layout) || (uint64_t)(start | length) > LARGEST) return (Extent){0, 0};
+        if (layout->kind == LINES && has_lines(layout)) start = place_of(layout, start), length += length / 32;
+        else if (layout->kind != PLAIN) start /= 4, length /= 4;
+        start += layout->offset;
     }
-    for (int64_t done = 0; done < LESSER(length, PREFETCHED); done += CACHE_LINE)
-        __builtin_prefetch((const void *)((uintptr_t)source.bytes + at + (uintptr_t)done));
+    return (Extent){(uintptr_t)source.bytes + (uintptr_t)start, (size_t)length};
 }
 
 /* This accepts the usual file quickly. What it does not accept, gputok/io/genome/fai.py judges. */

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputok.io.arrays import Buffer, Bytes, Integers
-from gputok.io.gather import DNA, RNA, UNKNOWN, copy_windows, find_molecules
+from gputok.io.gather import DNA, RNA, UNKNOWN, copy_windows, find_molecules, row_reader
+from gputok.io.unread import Opener, Unread
 
 CHUNK = 1 << 22
 
@@ -95,16 +96,31 @@ class Genome(ABC):
 
         With `once`, nothing is kept to make the next read of them quicker.
         """
-        layouts = self.layouts.take(contigs, 0)
-        if limits is not None:
-            np.minimum(layouts[:, LENGTH], limits, out=layouts[:, LENGTH])
-        starts, lengths = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(lengths, np.int64)
+        starts, lengths, layouts = self._described(contigs, starts, lengths, limits)
         sources = self.sources(contigs, starts, lengths, layouts, once)
         # Python sums a few numbers faster than NumPy does.
         bases = np.empty(sum(lengths.tolist()) if len(lengths) <= 128 else lengths.sum(), np.uint8)
         if (done := copy_windows(sources, starts, lengths, bases, layouts)) < len(lengths):
             raise self.misfit(int(contigs[done]))
         return bases
+
+    def find(self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None) -> Unread:
+        """The same windows, to be read later."""
+        columns = (contigs, starts, lengths)
+        return Unread(self.fetch, self._opener, columns if limits is None else (*columns, limits))
+
+    def _opener(self, contigs: Integers, *columns: Integers) -> Opener:
+        described = self._described(contigs, *columns)
+        return lambda: row_reader(self.sources(contigs, *described, False), *described)
+
+    def _described(
+        self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None = None
+    ) -> tuple[Integers, Integers, Integers]:
+        """Starts, lengths and layouts, as the C takes them."""
+        layouts = self.layouts.take(contigs, 0)
+        if limits is not None:
+            np.minimum(layouts[:, LENGTH], limits, out=layouts[:, LENGTH])
+        return np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(lengths, np.int64), layouts
 
     def read(self, contig: int, start: int, end: int) -> bytes:
         """The bases from `start` up to `end`."""

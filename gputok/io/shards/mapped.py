@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gputok.io.arrays import Buffer, Ids, Integers
-from gputok.io.gather import copy_spans, search_tables
+from gputok.io.gather import copy_spans, row_reader, search_tables
 from gputok.io.mapped import MappedFile, changed_file
 from gputok.io.shards.manifest import Corpus, Manifest, find_manifest
 from gputok.io.shards.megatron import LENGTH_TYPE, OFFSET_TYPE, Index
+from gputok.io.unread import Opener, Unread
 
 
 class MappedShards:
@@ -50,12 +52,17 @@ class MappedShards:
                 raise _damaged(file)
         return lengths
 
-    def read_rows(self, rows: Integers) -> tuple[Ids, Integers]:
-        """Their ids end to end, and their lengths."""
+    def find_rows(self, rows: Integers) -> tuple[Unread, Integers]:
+        """Their ids, to be read later, and their lengths."""
         shards = self._shards_of(rows)
         lengths = self._entries(rows, shards, self._lengths_at, LENGTH_TYPE)
         offsets = self._entries(rows, shards, self._offsets_at, OFFSET_TYPE)
-        return self._gather(self._ids, shards, offsets, lengths, self.dtype), lengths
+        fetch = partial(self._gather, self._ids, dtype=self.dtype)
+        return Unread(fetch, self._opener, (shards, offsets, lengths), self.dtype.itemsize), lengths
+
+    def _opener(self, shards: Integers, offsets: Integers, lengths: Integers) -> Opener:
+        offsets, sizes = np.ascontiguousarray(offsets), lengths * self.dtype.itemsize
+        return lambda: row_reader(_sources(self._ids, shards), offsets, sizes, None)
 
     def read_stretches(self, starts: Integers, length: int) -> tuple[Ids, Integers]:
         """`length` ids from each of `starts`, across rows and shards, and where rows start among them."""

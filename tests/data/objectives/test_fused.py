@@ -127,7 +127,7 @@ def check_random_calls(route, document, count, scale=1, **settings):
         ]
         sequences = Sequences.of_bytes([*stored, b"ACGT"]).take(slice(len(texts)))
         sequences = replace(
-            sequences, minus=minus if minus.any() else None, data=sequences.data.to(route.device)
+            sequences, minus=minus if minus.any() else None, source=sequences.data.to(route.device)
         )
         keys = np.array([rng.getrandbits(64) for _ in range(rows)], np.uint64).view(np.int64)
         objective = random_objective(rng).for_kernels(tok, has_text=True)

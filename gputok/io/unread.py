@@ -1,0 +1,32 @@
+"""Rows that have been found in their files, and not yet copied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from gputok.io.arrays import Integers
+
+# Checks the files, and gives a `row_reader` of them.
+Opener = Callable[[], object]
+
+
+class Unread(NamedTuple):
+    """Both functions take the columns, which have an entry for each row."""
+
+    fetch: Callable[..., NDArray[Any]]
+    opener_of: Callable[..., Opener]
+    columns: tuple[Integers, ...]
+    item_size: int = 1
+
+    def take(self, rows: slice | Integers) -> Unread:
+        return self._replace(columns=tuple(column[rows] for column in self.columns))
+
+    def read(self) -> NDArray[Any]:
+        """The rows end to end."""
+        return self.fetch(*self.columns)
+
+    def opener(self, rows: slice) -> Opener:
+        return self.opener_of(*[column[rows] for column in self.columns])
