@@ -174,9 +174,12 @@ class Sequences:
         present = None if self.present is None else self.present[rows]
         minus = None if self.minus is None else self.minus[rows]
         starts, lengths = self.starts[rows], self.lengths[rows]
-        if isinstance(source := self.source, Unread):
-            source, starts = source.take(rows), lengths.cumsum() - lengths
-        taken = self.of_spans(source, starts, lengths, present, minus, self.breaks, self.alphabet)
+        source, breaks = self.source if isinstance(rows, slice) else self.data, self.breaks
+        if isinstance(source, Unread):
+            first, end = starts[0], starts[-1] + lengths[-1]
+            source, starts = source.take(rows), starts - first
+            breaks = None if breaks is None else breaks[slice(*breaks.searchsorted([first, end]))] - first
+        taken = self.of_spans(source, starts, lengths, present, minus, breaks, self.alphabet)
         return replace(taken, rna=self.rna[rows]) if self.rna is not None and self.rna[rows].any() else taken
 
     def rna_flags(self) -> NDArray[np.bool_]:
@@ -197,7 +200,10 @@ class Sequences:
         places = np.arange(len(owners)) + (firsts - lasts + counts - 1)[owners]
         part_starts, part_ends = breaks[places - 1], breaks[places]
         part_starts[lasts - counts + 1], part_ends[lasts] = self.starts, ends
-        return Sequences(self.data, part_starts, part_ends - part_starts), owners
+        source, lengths = self.source, part_ends - part_starts
+        if isinstance(source, Unread):
+            source = source.cut(owners, part_starts - self.starts[owners], lengths)
+        return Sequences(source, part_starts, lengths), owners
 
     def plain(self) -> Sequences:
         """The same sequences in a buffer that holds little else, with strands and N written out."""

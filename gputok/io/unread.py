@@ -14,7 +14,7 @@ Opener = Callable[[], object]
 
 
 class Unread(NamedTuple):
-    """Both functions take the columns, which have an entry for each row."""
+    """Both functions take the columns: each row's file or contig, its start and length, and any others."""
 
     fetch: Callable[..., NDArray[Any]]
     opener_of: Callable[..., Opener]
@@ -23,6 +23,11 @@ class Unread(NamedTuple):
 
     def take(self, rows: slice | Integers) -> Unread:
         return self._replace(columns=tuple(column[rows] for column in self.columns))
+
+    def cut(self, rows: Integers, skips: Integers, lengths: Integers) -> Unread:
+        """A piece of each of these rows."""
+        owners, starts, _, *more = self.take(rows).columns
+        return self._replace(columns=(owners, starts + skips, lengths, *more))
 
     def read(self) -> NDArray[Any]:
         """The rows end to end."""

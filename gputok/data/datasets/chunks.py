@@ -75,7 +75,7 @@ class Chunks(SequenceDataset[Ids]):
         return self._length
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        ids, breaks = self._shards.mapped.read_stretches(indices * self._length, self._length)
+        ids, breaks = self._shards.mapped.find_stretches(indices * self._length, self._length)
         lengths = np.full(len(indices), self._length)
         return RawBatch({None: Sequences.end_to_end(ids, lengths, breaks)}, stored=self.stored)
 

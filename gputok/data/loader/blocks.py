@@ -32,6 +32,9 @@ _MOST_BYTES, _MOST_WORKER_BYTES = 9 << 18, 4 << 20
 _CACHED_BYTES = 5 << 18
 # Roughly what it takes to say where a sequence lies.
 _BYTES_OF_A_PLACE = 64
+# A block may span this many times more bytes if they stay in their files. There must be a bound, since the
+# next block may have to read its own at once, as one does that mixes datasets.
+_UNREAD_FACTOR = 16
 
 
 class Block(NamedTuple):
@@ -158,13 +161,12 @@ class BlockReader:
 
 
 def _bytes_in(raw: RawBatch) -> int:
-    """Roughly. Sequences take no room while they lie in their files, or in a resident genome."""
-    sizes: list[Any] = [
-        _BYTES_OF_A_PLACE * len(spans.lengths)
-        if spans.alphabet is not None or isinstance(spans.source, Unread)
-        else spans.lengths.sum() * spans.item_size
-        for spans in raw.sequences.values()
-    ]
+    """Roughly. A resident genome takes no more for being read."""
+    sizes: list[Any] = []
+    for spans in raw.sequences.values():
+        size = spans.lengths.sum() * spans.item_size if spans.alphabet is None else 0
+        size //= _UNREAD_FACTOR if isinstance(spans.source, Unread) else 1
+        sizes.append(max(size, _BYTES_OF_A_PLACE * len(spans.lengths)))
     for column in raw.fields.values():
         sizes += [
             getattr(column[0], "nbytes", 64) * len(column) if isinstance(column, list) else column.nbytes

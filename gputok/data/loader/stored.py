@@ -117,12 +117,13 @@ class StoredPlacer:
     def _without_ends(self) -> StoredPlacer:
         return StoredPlacer(self._compiled, frozenset(), self._options, self._complete)
 
-    def prepare(self, rows: Sequences, keys: Integers) -> tuple[Spans, Request, Integers]:
-        """The rows without their ends, the request that puts those back, and each row's key."""
+    def prepare(
+        self, rows: Sequences, keys: Integers, bounds: list[int]
+    ) -> tuple[Spans, Request, Integers, list[int]]:
+        """The rows without their ends, the request that puts those back, and the rows' keys and `bounds`."""
         rows = rows if rows.are_text is None else self._with_text_encoded(rows)
         placer = self._for_rows(rows)
-        if self.splits_rows:
-            rows, keys = _stored_rows_of(rows, keys)
+        rows, keys, bounds = self.as_rows(rows, keys, bounds)
         starts, counts = rows.starts + len(placer.before), rows.lengths - placer.ends
         ids = Spans(
             rows.data,
@@ -131,12 +132,24 @@ class StoredPlacer:
             int(counts.max()),
             int(counts.sum()),
         )
-        return ids, placer.request, keys
+        return ids, placer.request, keys, bounds
 
-    @property
-    def splits_rows(self) -> bool:
-        """Whether a sample may become several rows, as a packed chunk does at each stored row."""
-        return self.is_chunked and self.request.shape == "packed"
+    def as_rows(
+        self, samples: Sequences, keys: Integers, bounds: list[int]
+    ) -> tuple[Sequences, Integers, list[int]]:
+        """A packed chunk becomes its stored rows, each with its own key, or all would be masked alike."""
+        if not (self.is_chunked and self.request.shape == "packed"):
+            return samples, keys, bounds
+        if samples.breaks is None:
+            raise ValueError(
+                "the dataset has changed the samples of Chunks, so it is not known where their stored rows "
+                "start. Hand the arrays on as they are, or leave out packed=True"
+            )
+        rows, owners = samples.split_at_breaks()
+        keys = rekeyed((keys[owners] + rows.starts - samples.starts[owners]).view(np.uint64), 1).view(
+            np.int64
+        )
+        return rows, keys, owners.searchsorted(bounds).tolist()
 
 
 def sent_to(ids: Spans, device: torch.device) -> Spans:
@@ -158,19 +171,6 @@ def _check_options_for_chunks(options: dict[str, Any], has_ends: bool) -> None:
             "Leave out add_special_tokens=False and return_special_tokens_mask, or encode with "
             "--no-special-tokens"
         )
-
-
-def _stored_rows_of(chunks: Sequences, keys: Integers) -> tuple[Sequences, Integers]:
-    """Each with a key of its own, or they would all be masked alike."""
-    if chunks.breaks is None:
-        raise ValueError(
-            "the dataset has changed the samples of Chunks, so it is not known where their stored rows "
-            "start. Hand the arrays on as they are, or leave out packed=True"
-        )
-    rows, owners = chunks.split_at_breaks()
-    return rows, rekeyed((keys[owners] + rows.starts - chunks.starts[owners]).view(np.uint64), 1).view(
-        np.int64
-    )
 
 
 def _row_ends(compiled: CompiledTokenizer, stored: Stored) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -110,9 +110,7 @@ class TokenEncoder:
         """How many of the block's batches `encode_many` should get in a call."""
         request, raw = self.request, block.raw
         if self.is_native:
-            if request.is_pair or (raw.stored and self.placer(raw.stored).splits_rows):
-                return 1
-            return block.batches_in_cache()
+            return 1 if request.is_pair else block.batches_in_cache()
         lengths = [sequences.lengths for sequences in raw.sequences.values()]
         if not self._may_join or (
             request.shape == "longest" and any((own != own[0]).any() for own in lengths)
@@ -125,7 +123,7 @@ class TokenEncoder:
         self, sequences: Sequences, stored: Stored, keys: NDArray[np.uint64], pads: bool = True
     ) -> Batch:
         """A pair's second texts follow all its first. Without `pads`, rows of several widths are an error."""
-        spans, request, row_keys = self._prepare(sequences, stored, keys)
+        spans, request, row_keys, _ = self._prepare(sequences, stored, keys, [])
         encoder, request = self._compiled.encoder, request if pads else request.without_padding
         if not stored:
             return self._marked(encoder.encode(spans, request, row_keys))
@@ -143,7 +141,7 @@ class TokenEncoder:
         A ValueError may only mean that they cannot be encoded together.
         """
         if self.is_native:
-            spans, request, row_keys = self._prepare(sequences, stored, keys)
+            spans, request, row_keys, bounds = self._prepare(sequences, stored, keys, bounds)
             tokens = tokenize_all(self._compiled.encoder, spans, bool(stored), request)
             batches = place_each(self._compiled.encoder, tokens, request, row_keys, bounds)
             return map(self._marked, batches) if request.shape == "packed" else batches, Batch()
@@ -160,40 +158,39 @@ class TokenEncoder:
         Reading a row then overlaps with writing the one before. But a batch's shape has to be guessed, so one
         that turns out otherwise is done again. A ValueError may only mean that the guess was wrong.
         """
-        (sequences, *others), stored = block.raw.sequences.values(), block.raw.stored
-        if others or not (self._expects_well and sequences.can_be_read_by_row):
+        (samples, *others), stored = block.raw.sequences.values(), block.raw.stored
+        if others or not (self._expects_well and samples.can_be_read_by_row):
             return None
-        lengths, encoder = sequences.lengths, self._compiled.encoder
-        if lengths.sum() < max(
-            _SHORTEST_UNREAD_ROW * len(lengths), _SMALLEST_UNREAD_BATCH * block.batches
-        ) or (lengths.max() > _LONG_ROW and len(lengths) < torch.get_num_threads() * block.batches):
+        rows, keys, bounds = samples, block.keys.view(np.int64), block.bounds
+        request: Request | None = self.request
+        if stored:
+            request = self.placer(stored).request_for_whole_rows(samples.lengths)
+            rows, keys, bounds = self.placer(stored).as_rows(samples, keys, bounds)
+        if not (request and _pay_row_by_row(rows.lengths, block.batches)):
             return None
-        request = self.placer(stored).request_for_whole_rows(lengths) if stored else self.request
-        item_size = sequences.item_size if stored else 0
-        if not request or not (tokens := expect_all(encoder, lengths, item_size, sequences.strands, request)):
+        encoder, item_size = self._compiled.encoder, rows.item_size if stored else 0
+        if not (tokens := expect_all(encoder, rows.lengths, item_size, rows.strands, request)):
             return None
-        rows = list(map(slice, block.bounds, block.bounds[1:]))
-        readers = map(call, list(map(sequences.opener, rows)))
-        batches = place_each(encoder, tokens, request, block.keys.view(np.int64), block.bounds, readers)
+        openers = list(map(rows.opener, map(slice, bounds, bounds[1:])))
+        return self._or_again(place_each(encoder, tokens, request, keys, bounds, map(call, openers)), block)
 
-        def checked() -> Iterator[Batch]:
-            misses = 0
-            for own in rows:
-                if self._expects_well and (batch := next(batches)):
-                    yield self._marked(batch)
-                else:
-                    misses += 1
-                    self._expects_well &= misses <= 1 + len(rows) // 8
-                    yield self.encode(sequences.take(own), stored, block.keys[own])
-
-        return checked()
+    def _or_again(self, guessed: Iterator[Batch], block: Block) -> Iterator[Batch]:
+        (samples,), misses = block.raw.sequences.values(), 0
+        for own in map(slice, block.bounds, block.bounds[1:]):
+            if self._expects_well and (batch := next(guessed)):
+                yield self._marked(batch)
+            else:
+                misses += 1
+                self._expects_well &= misses <= 1 + block.batches // 8
+                yield self.encode(samples.take(own), block.raw.stored, block.keys[own])
 
     def _prepare(
-        self, sequences: Sequences, stored: Stored, keys: NDArray[np.uint64]
-    ) -> tuple[Spans, Request, Integers]:
+        self, sequences: Sequences, stored: Stored, keys: NDArray[np.uint64], bounds: list[int]
+    ) -> tuple[Spans, Request, Integers, list[int]]:
+        """What to encode and how. A sample may become several rows, so keys and `bounds` come anew."""
         if stored:
-            return self.placer(stored).prepare(sequences, keys.view(np.int64))
-        return sequences.spans(), self.request, keys.view(np.int64)
+            return self.placer(stored).prepare(sequences, keys.view(np.int64), bounds)
+        return sequences.spans(), self.request, keys.view(np.int64), bounds
 
     def _marked(self, batch: Batch) -> Batch:
         if self.request.shape == "packed" and isinstance(self._objective, CausalLM):
@@ -204,3 +201,9 @@ class TokenEncoder:
     def align(self, sequences: Sequences, keys: NDArray[np.uint64]) -> Alignment:
         """Where `encode` puts the characters of these texts."""
         return Alignment.of_tokens(self._compiled, self.request, sequences, keys.view(np.int64))
+
+
+def _pay_row_by_row(lengths: Integers, batches: int) -> bool:
+    if lengths.sum() < max(_SHORTEST_UNREAD_ROW * len(lengths), _SMALLEST_UNREAD_BATCH * batches):
+        return False
+    return bool(lengths.max() <= _LONG_ROW or len(lengths) >= torch.get_num_threads() * batches)

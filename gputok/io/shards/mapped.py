@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,14 +56,19 @@ class MappedShards:
         shards = self._shards_of(rows)
         lengths = self._entries(rows, shards, self._lengths_at, LENGTH_TYPE)
         offsets = self._entries(rows, shards, self._offsets_at, OFFSET_TYPE)
-        fetch = partial(self._gather, self._ids, dtype=self.dtype)
-        return Unread(fetch, self._opener, (shards, offsets, lengths), self.dtype.itemsize), lengths
+        return self._unread(shards, offsets // self.dtype.itemsize, lengths), lengths
 
-    def _opener(self, shards: Integers, offsets: Integers, lengths: Integers) -> Opener:
-        offsets, sizes = np.ascontiguousarray(offsets), lengths * self.dtype.itemsize
+    def _unread(self, shards: Integers, starts: Integers, lengths: Integers) -> Unread:
+        return Unread(self._fetch, self._opener, (shards, starts, lengths), self.dtype.itemsize)
+
+    def _fetch(self, shards: Integers, starts: Integers, lengths: Integers) -> Ids:
+        return self._gather(self._ids, shards, starts * self.dtype.itemsize, lengths, self.dtype)
+
+    def _opener(self, shards: Integers, starts: Integers, lengths: Integers) -> Opener:
+        offsets, sizes = starts * self.dtype.itemsize, lengths * self.dtype.itemsize
         return lambda: row_reader(_sources(self._ids, shards), offsets, sizes, None)
 
-    def read_stretches(self, starts: Integers, length: int) -> tuple[Ids, Integers]:
+    def find_stretches(self, starts: Integers, length: int) -> tuple[Unread | Ids, Integers]:
         """`length` ids from each of `starts`, across rows and shards, and where rows start among them."""
         # A stretch has one piece in each shard that it touches.
         firsts = self._first_ids.searchsorted(starts, "right") - 1
@@ -73,14 +77,15 @@ class MappedShards:
         shards = np.arange(first_pieces[-1]) + (firsts - first_pieces[:-1]).repeat(counts)
         within = starts.repeat(counts) - self._first_ids[shards]
         begins, ends = np.maximum(within, 0), np.minimum(within + length, np.diff(self._first_ids)[shards])
-        sizes, offsets = ends - begins, begins * self.dtype.itemsize
+        sizes = ends - begins
         first_rows, end_rows = (self._rows_before(shards, ids) for ids in (begins, ends))
         row_counts = end_rows - first_rows
         places = self._offsets_at[shards] + first_rows * OFFSET_TYPE.itemsize
         row_offsets = self._gather(self._indexes, shards, places, row_counts, OFFSET_TYPE)
         # From a place in a piece's shard to its place among all the stretches.
         moves = sizes.cumsum() - sizes - begins
-        ids = self._gather(self._ids, shards, offsets, sizes, self.dtype)
+        pieces = self._unread(shards, begins, sizes)
+        ids = pieces if len(shards) == len(starts) else pieces.read()
         return ids, row_offsets // self.dtype.itemsize + moves.repeat(row_counts)
 
     def _rows_before(self, shards: Integers, ids: Integers) -> Integers:

@@ -9,10 +9,12 @@ import torch
 from data.genomes import bgzip, fasta, random_dna, twobit
 from data.samples import AUGMENTED
 from support import specimens
+from torch.utils.data import ConcatDataset
 
 from gputok import Tokenizer, UnknownCharacterError
-from gputok.data import CausalLM, Intervals, Loader, MaskedLM, Windows
+from gputok.data import CausalLM, Chunks, Intervals, Loader, MaskedLM, Windows
 from gputok.data.loader.tokens import TokenEncoder
+from gputok.io.genome import Genome
 from gputok.kernels.native._native import available_isas
 
 CONTIGS = {"chr1": random_dna(400_003, 1), "short": random_dna(2500, 2), "chr2": random_dna(90_000, 3)}
@@ -103,6 +105,35 @@ def test_stored_ids(encode, tok, options):
     rows = [BASES[at * 4000 :][: 1 + at * 997 % 7000] for at in range(100)]
     shards = encode("corpus", "--shard-size", "100000", content=b"\n".join(rows))
     assert compare(shards, tok, batch_size=25, **options) == (0, 4)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=" ".join)
+@pytest.mark.parametrize("shard_size", [10**9, 200_000])
+def test_chunks(encode, dna, options, shard_size):
+    rows = [BASES[at * 4000 :][: 1 + at * 997 % 27000] for at in range(40)]
+    chunks = Chunks(encode("corpus", "--shard-size", str(shard_size), content=b"\n".join(rows)), 5000)
+    settings = {"batch_size": 16, "shuffle": True, "drop_last": True, **options}
+    first, count = compare(chunks, dna, **settings)
+    # A chunk that runs on into the next shard has its block read at once.
+    assert (first > 0, count) == (shard_size < 10**9, 5)
+    assert_same(
+        Loader(chunks, dna, **settings),
+        Loader(chunks, Tokenizer.from_pretrained("dna", backend="torch"), **settings),
+    )
+
+
+def test_a_block_that_must_be_read_at_once_is_bounded_too(write, dna):
+    part, sizes = Windows(write("a.fa", fasta(CONTIGS)), 50_000, stride=70), []
+
+    def fetch(genome, contigs, starts, lengths, *more):
+        sizes.append(lengths.sum())
+        return whole(genome, contigs, starts, lengths, *more)
+
+    whole = Genome.fetch
+    with mock.patch.object(Genome, "fetch", fetch):
+        for _ in Loader(ConcatDataset([part, part]), dna, batch_size=7, dtype=torch.uint8):
+            pass
+    assert 1 << 20 < max(sizes) <= 36 << 20
 
 
 @pytest.mark.parametrize("options", [{"max_length": 2500}, {"add_special_tokens": False}])
