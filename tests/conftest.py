@@ -51,6 +51,14 @@ def _no_falling_back_to_the_cpu():
     assert not failed
 
 
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture
 def write(tmp_path):
     def write_file(name, content):

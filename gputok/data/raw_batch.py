@@ -92,7 +92,10 @@ class Sequences:
 
     @property
     def data(self) -> Tensor:
-        """[N]: uint8 bytes, or stored ids. It is on the host, unless it is a resident genome."""
+        """[N]: uint8 bytes, or stored ids. It is on the host, unless it is a resident genome.
+
+        Asking for it reads all unread rows, so `take` the wanted ones first.
+        """
         return self.read()
 
     def read(self) -> Tensor:
@@ -131,7 +134,7 @@ class Sequences:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Sequences]) -> Sequences:
-        """Spans of one buffer stay where they are. Those of several are copied into a new one."""
+        """Spans of one buffer stay where they are. Those of several, or unread, are copied into a new one."""
         data, breaks, alphabet = parts[0].data, parts[0].breaks, parts[0].alphabet
         if any(part.data is not data for part in parts):
             parts = [part if part.is_compact() else part.plain() for part in parts]

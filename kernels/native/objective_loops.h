@@ -64,7 +64,7 @@ TARGET static void draw_spans(Block *block, int64_t span) {
 
 /* So few tokens are replaced that listing them costs less than drawing a replacement for each. */
 TARGET INLINE uint16_t *list_cells(uint16_t *list, uint64_t cells, int64_t first) {
-    /* Most turns have three at most, which take no branch. One on the fates, which are random, would often be mispredicted. */
+    /* Three cover most turns without a branch on the fates, which are random and would often be mispredicted. */
     do
         for (int i = 0; i < 3; i++, cells &= cells - 1) *list = (uint16_t)(first + __builtin_ctzll(cells | 1ull << 63)), list += cells != 0;
     while (cells);
@@ -149,7 +149,8 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
         uint8_t *fates = block->fates + first;
         uint64_t replaced = 0;
         prefetch_turn(to.ids + at);
-        for (; ahead < block->ahead + (size_t)(first + TURN) / TURN * ahead_step; ahead += LINE * sizeof(int64_t)) __builtin_prefetch((void *)ahead);
+        for (; ahead < block->ahead + (size_t)(first + TURN) / TURN * ahead_step; ahead += LINE * sizeof(int64_t))
+            __builtin_prefetch((void *)ahead);
         for (int i = 0; i < TURN; i += WIDTH) {
             Lanes given = ALL(KEPT);
             if (has_spans) given = *(Lanes *)(fates + i);

@@ -133,7 +133,7 @@ static PyObject *write_outputs(const Placer *self, const Job *job, const Unread 
     main->out = memory[OUT], main->mask = memory[MASK], main->objective = objective;
     if (objective) objective->labels = memory[LABELS], objective->weights = memory[WEIGHTS];
     if (objective && main->packed) objective->positions = counting.out, counting.out = NULL;
-    PyThreadState *state = release_gil_for(main->packed ? main->width : main->rows * main->width);
+    PyThreadState *state = release_gil_for(unread->reader ? INT64_MAX : main->packed ? main->width : main->rows * main->width);
     const bool is_placed = place(job, unread, main);
     /* Positions follow from the counts alone. */
     if (is_placed && counting.out) place(job, &(Unread){0}, &counting);
@@ -157,7 +157,7 @@ static bool read_layout(PyObject *layout, Placement *job) {
 static bool read_array(PyObject *array, Py_buffer *view) { return array == Py_None || !PyObject_GetBuffer(array, view, PyBUF_SIMPLE); }
 
 static bool find_reader(PyObject *capsule, int64_t rows, Unread *unread) {
-    return capsule == Py_None || ((unread->reader = PyCapsule_GetPointer(capsule, "gputok.RowReader")) &&
+    return capsule == Py_None || ((unread->reader = PyCapsule_GetPointer(capsule, ROW_READER)) &&
                                   require(unread->reader->count == rows, "the reader does not fit the rows"));
 }
 

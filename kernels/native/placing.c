@@ -33,7 +33,7 @@ static bool read_text(const Placing *placing, int64_t row, Text *text, Buffer bu
     return tokenize(&alone, text, 1, &buffers[2], &direct_count);
 }
 
-/* The pool gives each row the buffers of the one before, so its text stays in the nearest caches. */
+/* Its buffers go back at once for the next row, so the texts pass through the nearest caches. */
 static bool place_unread_row(const Placing *placing, int64_t row) {
     const RowReader *reader = placing->unread->reader;
     Placement own = *placing->placement;

@@ -2,6 +2,7 @@
 #ifndef GPUTOK_STAGES_H
 #define GPUTOK_STAGES_H
 
+#include "row_reader.h"
 #include "tables.h"
 
 /* Symbols or ids, each with the bytes that it came from if `spans` is not NULL. */
@@ -44,18 +45,6 @@ typedef struct {
     float *weights; /* or NULL */
     int64_t *positions; /* of packed rows, or NULL */
 } Objective;
-
-/* Memory to ask for ahead of its use. It is only a hint, and need not exist. */
-typedef struct { uintptr_t address; size_t size; } Extent;
-
-/* Rows that lie in files, in any format, for any thread to copy. gputok/io/gather/rows.c repeats this. */
-typedef struct RowReader {
-    int64_t count;
-    const int64_t *sizes; /* in bytes */
-    /* The row's bytes, where they lie or else in `room`. NULL if its file is damaged. */
-    const uint8_t *(*read)(const struct RowReader *reader, int64_t row, int64_t size, uint8_t *room);
-    Extent (*find)(const struct RowReader *reader, int64_t row);
-} RowReader;
 
 /* One output to write; ../contract.py explains the fields. */
 typedef struct {

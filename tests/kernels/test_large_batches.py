@@ -13,14 +13,6 @@ from gputok import Tokenizer
 DNA = specimens.generated_dna(1_700_000).decode()
 
 
-@pytest.fixture(params=[1, 3])
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
-
-
 def cut(rows, is_ragged):
     size, rng = len(DNA) // rows, random.Random(rows)
     return [

@@ -32,9 +32,11 @@ _MOST_BYTES, _MOST_WORKER_BYTES = 9 << 18, 4 << 20
 _CACHED_BYTES = 5 << 18
 # Roughly what it takes to say where a sequence lies.
 _BYTES_OF_A_PLACE = 64
-# A block may span this many times more bytes if they stay in their files. There must be a bound, since the
-# next block may have to read its own at once, as one does that mixes datasets.
-_UNREAD_FACTOR = 16
+# Rows that stay in their files take no room. But the next block may have to be read at once, as one is that
+# mixes datasets, so these have a bound too.
+_MOST_UNREAD_BYTES = 36 << 20
+# A block's size is judged from the block before. If lengths jump, this limit holds where they are known.
+_MOST_LETTERS = 64 << 20
 
 
 class Block(NamedTuple):
@@ -91,12 +93,17 @@ class Task(NamedTuple):
     may_stay: bool
 
     def read(self, dataset: RawDataset) -> Block | None:
-        """None if several batches fail together. Read one by one, the good ones come before the error."""
+        """None if several batches fail or are too large together. They are then read one by one."""
         indices, bounds = np.concatenate(self.batches), [0, *accumulate(map(len, self.batches))]
         try:
+            if len(self.batches) > 1 and dataset.fixed_length is None:
+                lengths = dataset.lengths_at(indices, self.draws)
+                if lengths is not None and lengths.sum() > _MOST_LETTERS:
+                    return None
             block = Block.of(dataset.read(indices, self.draws), self.selection, indices, bounds, self.draws)
-            for spans in () if self.may_stay else block.raw.sequences.values():
-                spans.read()
+            if not self.may_stay:
+                for spans in block.raw.sequences.values():
+                    spans.read()
             return block
         except Exception:
             if len(self.batches) == 1:
@@ -109,18 +116,14 @@ Reader = Callable[[Iterator[Task]], Generator[tuple[Task, Block | None], None, N
 
 
 class BlockReader:
-    """Its first block is one batch, which comes quickly and shows how many fit in the next."""
+    """The very first block is one batch, which comes quickly and shows how many fit in the next."""
 
     def __init__(
         self, dataset: RawDataset, selection: Selection, workers: Reader | None, is_native: bool
     ) -> None:
-        self._dataset, self._selection, self._workers, self._is_native = (
-            dataset,
-            selection,
-            workers,
-            is_native,
-        )
-        # The batches in a pass's first block. Where that costs no wait, it is what the pass before has shown.
+        self._dataset, self._selection = dataset, selection
+        self._workers, self._is_native = workers, is_native
+        # The batches in a pass's first block. If the CPU does all itself, as many as the last pass ended on.
         self._first_size = 1
 
     def read(self, batches: Iterator[Integers], draws: Draws) -> Generator[Block, None, None]:
@@ -144,6 +147,7 @@ class BlockReader:
             began = time.thread_time()
             for count, (task, block) in enumerate(done, 1):
                 if block is None:
+                    size = 1
                     yield from filter(
                         None, (task._replace(batches=[one]).read(dataset) for one in task.batches)
                     )
@@ -165,7 +169,7 @@ def _bytes_in(raw: RawBatch) -> int:
     sizes: list[Any] = []
     for spans in raw.sequences.values():
         size = spans.lengths.sum() * spans.item_size if spans.alphabet is None else 0
-        size //= _UNREAD_FACTOR if isinstance(spans.source, Unread) else 1
+        size //= _MOST_UNREAD_BYTES // _MOST_BYTES if isinstance(spans.source, Unread) else 1
         sizes.append(max(size, _BYTES_OF_A_PLACE * len(spans.lengths)))
     for column in raw.fields.values():
         sizes += [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -34,7 +33,7 @@ class Built(NamedTuple):
     # The outputs that hold their memory on a GPU.
     outputs: Iterable[Batch]
     stream: StreamCursor | None
-    # Instead of `batches`, on the CPU: those that need no finishing. That saves a tenth of a small one.
+    # On the CPU, instead of `batches`: those with nothing to add. It saves a tenth of a small one's time.
     finished: Iterable[Batch] | None = None
 
 
@@ -86,7 +85,13 @@ class BatchBuilder:
 
     def finish(self, built: Built, draws: Draws, numbers: Iterable[int]) -> Iterable[Batch | tuple[Any, ...]]:
         """`draws` and each batch's number in its epoch seed an objective of the user's own."""
-        return built.finished or map(self._finish_one, built.batches, repeat(draws), numbers)
+        if built.finished is not None:
+            return built.finished
+        # Under `map`, a StopIteration from the user's objective would pass for the end of the block.
+        return (
+            self._finish_one(parts, draws, number)
+            for parts, number in zip(built.batches, numbers, strict=False)
+        )
 
     def _finish_one(self, parts: Parts, draws: Draws, number: int) -> Batch | tuple[Any, ...]:
         batches, fields = parts

@@ -138,7 +138,7 @@ class Collator:
         if not self._needs_keys:
             return np.zeros(len(indices), np.uint64)
         if self._seed is None:
-            drawn = int(torch.randint(2**63 - 1, (), device=_CPU).item())
+            drawn = int(torch.empty((), dtype=torch.int64, device=_CPU).random_().item())
             # With a key of 0, `rekeyed` would change nothing.
             return rekeyed(np.arange(len(indices), dtype=np.uint64), (drawn ^ _salt(data, 512)) or 1)
         if epoch is not None:

@@ -59,7 +59,7 @@ class OneHotEncoder:
         return block.batches_in_cache() if self.is_native else 1
 
     def encode_unread(self, block: Block) -> None:
-        """It has no such way."""
+        """One-hot rows are always read before they are written."""
 
     def _require_bases(self, sequences: Sequences, stored: Stored) -> None:
         if stored:

@@ -33,6 +33,8 @@ _GPU_CELLS = (192 << 20) // 24
 _SHORTEST_UNREAD_ROW, _SMALLEST_UNREAD_BATCH = 2000, 64_000
 # A thread takes whole unread rows, so longer ones than this must be enough to go round.
 _LONG_ROW = 1 << 16
+# A wrong guess wastes about what several right ones gain.
+_MISSES_PER_HIT = 1 / 8
 
 
 class TokenEncoder:
@@ -57,8 +59,8 @@ class TokenEncoder:
             )
         self.request = self._completed(asked, has_text=True)
         self.is_native = self._compiled.encoder.backends.name_on(device) == "native" and device.type == "cpu"
-        # Whether `encode_unread` is worth trying: its guesses have seldom failed.
-        self._expects_well = self.is_native
+        # How many more of `encode_unread`'s guesses may fail. Below 0, it guesses no more.
+        self._spare_misses = 2.0 if self.is_native else -1.0
         self._placers: dict[Stored, StoredPlacer] = {}
         # Whether a GPU may take several batches as one. That needs a row for each sample, all of one width.
         self._may_join = asked.shape in ("longest", "max_length") and not (asked.overflow or asked.numpy)
@@ -156,10 +158,10 @@ class TokenEncoder:
         """The batches that `encode` would give, with each row read only as it is written; or None.
 
         Reading a row then overlaps with writing the one before. But a batch's shape has to be guessed, so one
-        that turns out otherwise is done again. A ValueError may only mean that the guess was wrong.
+        that turns out otherwise is done again. A ValueError might come from the guess alone.
         """
         (samples, *others), stored = block.raw.sequences.values(), block.raw.stored
-        if others or not (self._expects_well and samples.can_be_read_by_row):
+        if others or self._spare_misses < 0 or not samples.can_be_read_by_row:
             return None
         rows, keys, bounds = samples, block.keys.view(np.int64), block.bounds
         request: Request | None = self.request
@@ -171,17 +173,18 @@ class TokenEncoder:
         encoder, item_size = self._compiled.encoder, rows.item_size if stored else 0
         if not (tokens := expect_all(encoder, rows.lengths, item_size, rows.strands, request)):
             return None
+        # All is prepared now, while the caches are warm. Only the check of the files waits for each batch.
         openers = list(map(rows.opener, map(slice, bounds, bounds[1:])))
         return self._or_again(place_each(encoder, tokens, request, keys, bounds, map(call, openers)), block)
 
     def _or_again(self, guessed: Iterator[Batch], block: Block) -> Iterator[Batch]:
-        (samples,), misses = block.raw.sequences.values(), 0
+        (samples,) = block.raw.sequences.values()
         for own in map(slice, block.bounds, block.bounds[1:]):
-            if self._expects_well and (batch := next(guessed)):
+            if self._spare_misses >= 0 and (batch := next(guessed)):
+                self._spare_misses += _MISSES_PER_HIT
                 yield self._marked(batch)
             else:
-                misses += 1
-                self._expects_well &= misses <= 1 + block.batches // 8
+                self._spare_misses -= 1
                 yield self.encode(samples.take(own), block.raw.stored, block.keys[own])
 
     def _prepare(

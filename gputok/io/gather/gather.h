@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "../../../kernels/native/row_reader.h"
+
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define LOWER_CASE_BIT 0x20
@@ -36,9 +38,6 @@ typedef struct {
 
 /* Writes `length` bases, with N outside the contig. False if the source is not as the layout says. */
 bool copy_window(Source source, const Layout *layout, int64_t start, int64_t length, uint8_t *out);
-
-/* Memory to ask for ahead of its use. It is only a hint, and need not exist. */
-typedef struct { uintptr_t address; size_t size; } Extent;
 
 /* About where a window lies, or a span if `layout` is NULL. The numbers need not be in range. */
 Extent find_row(Source source, const Layout *layout, int64_t start, int64_t length);

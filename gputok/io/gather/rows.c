@@ -5,14 +5,6 @@
 #define ROWS_AHEAD 2
 #define CACHE_LINE 64
 
-/* kernels/native/stages.h describes this, and repeats it. */
-typedef struct RowReader {
-    int64_t count;
-    const int64_t *sizes;
-    const uint8_t *(*read)(const struct RowReader *reader, int64_t row, int64_t size, uint8_t *room);
-    Extent (*find)(const struct RowReader *reader, int64_t row);
-} RowReader;
-
 typedef struct {
     RowReader reader;
     Py_buffer starts, lengths, extra; /* `extra` has the rows' layouts or their values, if they have any */
@@ -91,7 +83,7 @@ PyObject *copy_spans(PyObject *Py_UNUSED(module), PyObject *arguments) { return 
 PyObject *copy_windows(PyObject *Py_UNUSED(module), PyObject *arguments) { return copy_rows(arguments, "O!y*y*w*y*", sizeof(Layout)); }
 
 static void free_reader(PyObject *capsule) {
-    Rows *rows = PyCapsule_GetPointer(capsule, "gputok.RowReader");
+    Rows *rows = PyCapsule_GetPointer(capsule, ROW_READER);
     close_rows(rows, NULL);
     PyMem_Free(rows);
 }
@@ -102,7 +94,7 @@ PyObject *row_reader(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!rows) return PyErr_NoMemory();
     if (PyArg_ParseTuple(arguments, "O!y*y*z*", &PyList_Type, &sources, &rows->starts, &rows->lengths, &rows->extra) &&
         open_rows(rows, sources, rows->extra.obj ? sizeof(Layout) : 0))
-        capsule = PyCapsule_New(rows, "gputok.RowReader", free_reader);
+        capsule = PyCapsule_New(rows, ROW_READER, free_reader);
     if (!capsule) close_rows(rows, NULL), PyMem_Free(rows);
     return capsule;
 }

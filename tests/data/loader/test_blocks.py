@@ -165,3 +165,25 @@ def test_a_look_inside_a_pass_leaves_its_aligned_fields_alone(dna):
     loader = Loader(rows, dna, batch_size=2, aligned={"labels": -100}, evaluation=True)
     expected = values(loader)
     assert values(batch for batch in loader if next(iter(loader))) == expected
+
+
+def test_a_block_stays_bounded_where_lengths_jump(dna, write, monkeypatch):
+    """In the first pass they jump up, and at the start of the second."""
+    long, short, spanned = [b"ACGT" * 25_000] * 40, [b"ACGT"] * 300, []
+    records = Records(write("a.txt", b"\n".join(long + short + long + short)))
+    monkeypatch.setattr("gputok.data.loader.blocks._MOST_LETTERS", 3 << 20)
+    read = records.read
+    monkeypatch.setattr(
+        records, "read", lambda at, draws: spanned.append(records.lengths[at].sum()) or read(at, draws)
+    )
+    loader = Loader(records, dna, batch_size=1)
+    for _ in range(2):
+        assert [batch.input_ids.shape[1] - 2 for batch in loader] == records.lengths.tolist()
+    assert 100_000 < max(spanned) <= 3 << 20
+
+
+def test_an_objective_that_stops_is_not_the_end_of_a_block(dna):
+    turns = iter(range(1, 6))
+    loader = Loader(TEXTS, dna, batch_size=2, objective=lambda batch, tok, generator: next(turns) and batch)
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(loader)

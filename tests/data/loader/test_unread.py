@@ -56,15 +56,7 @@ def tok(request, monkeypatch):
     return Tokenizer.from_pretrained("dna")
 
 
-@pytest.fixture(params=[1, 3])
-def _threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
-
-
-@pytest.mark.usefixtures("_threads")
+@pytest.mark.usefixtures("threads")
 @pytest.mark.parametrize("options", [*OPTIONS, {"objective": MaskedLM(softmask_weight=0.5)}], ids=" ".join)
 def test_windows(write, tok, options):
     windows = Windows(write("a.fa", fasta(CONTIGS)), 4099, stride=1700, **AUGMENTED)
@@ -142,20 +134,22 @@ def test_stored_rows_whose_ends_matter_are_read_first(encode, dna, options):
     assert compare(shards, dna, batch_size=30, **options) == (2, 2)
 
 
-@pytest.mark.usefixtures("_threads")
+@pytest.mark.usefixtures("threads")
 def test_only_the_batch_that_defies_the_guess_is_done_again(write):
     tok = specimens.load(specimens.nucleotide_transformer_like())
     genome = write("a.fa", fasta({"a": BASES[:300_000] + b"NN" + BASES[300_002:]}))
     assert compare(Windows(genome, 2400), tok, batch_size=30, drop_last=True) == (1, 6)
 
 
-def test_guessing_stops_where_it_fails(write):
-    tok, windows = (
-        specimens.load(specimens.dnabert2_like(100)),
-        Windows(write("a.fa", fasta({"a": BASES})), 2400),
-    )
-    loader = Loader(windows, tok, batch_size=30, drop_last=True)
-    assert_same(loader, read_first(windows, tok, batch_size=30, drop_last=True))
+@pytest.mark.parametrize("track", [1, 1 << 20], ids=["in blocks", "batch by batch"])
+def test_guessing_stops_where_it_fails(write, track):
+    def targets(places):
+        return {"track": torch.zeros(len(places.start), track, dtype=torch.uint8)}
+
+    tok = specimens.load(specimens.dnabert2_like(100))
+    windows = Windows(write("a.fa", fasta({"a": BASES})), 40_000, targets=targets)
+    loader = Loader(windows, tok, batch_size=2)
+    assert_same(loader, read_first(windows, tok, batch_size=2))
     with mock.patch("gputok.data.loader.tokens.expect_all", side_effect=AssertionError):
         assert len(list(loader)) == 6
 
