@@ -14,10 +14,13 @@ from gputok.encoding.encoder import Encoder
 from gputok.encoding.options import Request
 from gputok.encoding.outputs import row_entries
 from gputok.encoding.planning import plan_each
-from gputok.kernels.contract import Layout, Spans, Strands
+from gputok.encoding.sizes import MANY_CELLS
+from gputok.kernels.contract import Spans, Strands
 from gputok.kernels.device import CPU
 from gputok.kernels.native.backend import NativePart, NativeTokens
 from gputok.kernels.tables import Int64s
+
+_MOST_LAYOUTS = 4096
 
 
 def tokenize_all(encoder: Encoder, spans: Spans, are_ids: bool, request: Request) -> NativeTokens:
@@ -61,20 +64,27 @@ def place_each(
     Tokens from `expect_all` need a reader for each batch, and a batch that is not as expected comes empty.
     """
     counts, firsts, rows = whole.counts(), bounds[:-1], list(map(slice, bounds, bounds[1:]))
-    extremes = (kind.reduceat(counts, firsts).tolist() for kind in (np.minimum, np.maximum))
-    sizes = list(zip(map(sub, bounds[1:], firsts), *extremes, strict=True))
+    fewest, most = (kind.reduceat(counts, firsts).tolist() for kind in (np.minimum, np.maximum))
     plans = plan_each(request, counts, keys, bounds) if request.needs_plan and not request.overflow else None
 
     def part(at: int) -> NativePart:
-        return NativePart(whole.core, firsts[at], counts[rows[at]], *sizes[at][1:])
+        return NativePart(whole.core, firsts[at], counts[rows[at]], fewest[at], most[at])
 
+    # Without a plan, a layout follows from these sizes. The shortest row matters only if it cannot be padded.
+    sizes = zip(map(sub, bounds[1:], firsts), most, most if request.can_pad else fewest, strict=True)
     # Writing a batch empties the caches, and Python then runs several times slower. So plan all first.
-    layouts, known = [], dict[tuple[int, ...], Layout]()
+    layouts, known = [], request.layouts
     for at, own in enumerate(sizes):
-        # Without a plan, the layout follows from these sizes alone.
-        if request.needs_plan or (layout := known.get(own)) is None:
+        if (layout := known.get(own)) is None:
             plan = plans[at] if plans else None
-            layout = known[own] = encoder.plan(encoder.host, part(at), own[0], request, keys[rows[at]], plan)
+            layout = encoder.plan(encoder.host, part(at), own[0], request, keys[rows[at]], plan)
+            # A huge one is checked for being mostly padding.
+            if (
+                layout.plan is None
+                and len(known) < _MOST_LAYOUTS
+                and layout.rows * layout.width <= MANY_CELLS
+            ):
+                known[own] = layout
         layouts.append(layout)
     if not request.placer:
         return (

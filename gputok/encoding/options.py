@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from gputok.definition.types import Definition, Template
 from gputok.encoding.batch import PLACED_NAMES, Batch
-from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Objective, Outputs
+from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Layout, Objective, Outputs
 from gputok.kernels.device import CPU, is_gpu
 from gputok.kernels.native._native import Placer
 from gputok.kernels.native.backend import NUMPY_TYPES, ShortCall, placer_of
@@ -146,6 +146,11 @@ class Request:
         ):
             return None
         return placer_of(self.outputs, PLACED_NAMES, Batch)
+
+    @cached_property
+    def layouts(self) -> dict[tuple[int, ...], Layout]:
+        """Those that `place_each` has made, by the sizes of their texts."""
+        return {}
 
     @cached_property
     def needs_plan(self) -> bool:

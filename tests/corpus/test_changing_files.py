@@ -166,7 +166,9 @@ def test_an_index_that_points_outside_its_shard(tmp_path, source):
     index = bytearray((tmp_path / "out.idx").read_bytes())
     # The lengths of rows 0 and 1 follow a header of 34 bytes.
     index[34:42] = b"\xff\xff\xff\xff\0\0\0\x01"
+    # The offsets follow the lengths. Row 2 now starts inside an id.
+    index[34 + 4 * len(Shards(tmp_path / "out.bin")) + 2 * 8] |= 1
     (tmp_path / "out.idx").write_bytes(index)
-    for row in (0, 1):
+    for row in (0, 1, 2):
         with pytest.raises(ValueError, match=r"out\.idx: the index is damaged"):
             Shards(tmp_path / "out.bin")[row]

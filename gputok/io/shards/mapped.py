@@ -56,7 +56,10 @@ class MappedShards:
         shards = self._shards_of(rows)
         lengths = self._entries(rows, shards, self._lengths_at, LENGTH_TYPE)
         offsets = self._entries(rows, shards, self._offsets_at, OFFSET_TYPE)
-        return self._unread(shards, offsets // self.dtype.itemsize, lengths), lengths
+        starts, spare_bytes = np.divmod(offsets, self.dtype.itemsize)
+        if spare_bytes.any():
+            raise _damaged(self._indexes[shards[spare_bytes.argmax()]])
+        return self._unread(shards, starts, lengths), lengths
 
     def _unread(self, shards: Integers, starts: Integers, lengths: Integers) -> Unread:
         return Unread(self._fetch, self._opener, (shards, starts, lengths), self.dtype.itemsize)
