@@ -25,6 +25,8 @@ from gputok.io.unread import Unread
 # A block has at most this many batches, or more if the CPU itself reads and encodes them. Nor should it take
 # longer to read than this, or a GPU would run out of work meanwhile.
 _MOST_BATCHES, _MOST_CPU_BATCHES, _MOST_SECONDS = 256, 1024, 0.02
+# Nor more than this many times as many as the block before, which may have been a poor sample.
+_MOST_GROWTH = 16
 # Unless it is one batch, it holds about this many bytes. On the CPU one from a worker has more, to share the
 # cost of its message.
 _MOST_BYTES, _MOST_WORKER_BYTES = 9 << 18, 4 << 20
@@ -123,45 +125,40 @@ class BlockReader:
     ) -> None:
         self._dataset, self._selection = dataset, selection
         self._workers, self._is_native = workers, is_native
-        # The batches in a pass's first block. If the CPU does all itself, as many as the last pass ended on.
+        # Whether this process both reads and encodes. A pass then starts with the last one's size.
+        self._is_all_here = is_native and not workers
         self._first_size = 1
 
     def read(self, batches: Iterator[Integers], draws: Draws) -> Generator[Block, None, None]:
-        dataset, workers = self._dataset, self._workers
+        dataset, workers, size = self._dataset, self._workers, self._first_size
         # A GPU starts a second block before it hands the first out, so that is one batch too.
         singles = 1 if self._is_native else 2
-        most_bytes = _MOST_WORKER_BYTES if workers and self._is_native else _MOST_BYTES
-        may_stay = self._is_native and not workers
-        most = _MOST_CPU_BATCHES if may_stay else _MOST_BATCHES
         # Only these give the same samples in a block as batch by batch.
         is_alike = not runs_user_code(dataset) and None not in (dataset.stored or ())
-        size = self._first_size
 
         def tasks() -> Iterator[Task]:
             while chosen := list(islice(batches, size)):
-                yield Task(chosen, draws, self._selection, may_stay)
+                yield Task(chosen, draws, self._selection, self._is_all_here)
 
-        with closing(
-            workers(tasks()) if workers else ((task, task.read(dataset)) for task in tasks())
-        ) as done:
+        done = workers(tasks()) if workers else ((task, task.read(dataset)) for task in tasks())
+        with closing(done):
             began = time.thread_time()
             for count, (task, block) in enumerate(done, 1):
                 if block is None:
-                    size = 1
-                    yield from filter(
-                        None, (task._replace(batches=[one]).read(dataset) for one in task.batches)
-                    )
+                    size, alone = 1, (task._replace(batches=[one]) for one in task.batches)
+                    yield from filter(None, (one.read(dataset) for one in alone))
                 else:
                     if is_alike and count >= singles:
-                        fullness = max(
-                            _bytes_in(block.raw) / most_bytes,
-                            (time.thread_time() - began) / _MOST_SECONDS,
-                            1e-9,
-                        )
-                        size = max(1, min(int(block.batches / fullness), 16 * size, most))
+                        size = self._size_after(block, time.thread_time() - began)
                     yield block
                 began = time.thread_time()
-        self._first_size = size if may_stay else 1
+        self._first_size = size if self._is_all_here else 1
+
+    def _size_after(self, block: Block, seconds: float) -> int:
+        most_bytes = _MOST_WORKER_BYTES if self._workers and self._is_native else _MOST_BYTES
+        fullness = max(_bytes_in(block.raw) / most_bytes, seconds / _MOST_SECONDS, 1 / _MOST_GROWTH)
+        most = _MOST_CPU_BATCHES if self._is_all_here else _MOST_BATCHES
+        return max(1, min(int(block.batches / fullness), most))
 
 
 def _bytes_in(raw: RawBatch) -> int:

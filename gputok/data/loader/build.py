@@ -160,11 +160,8 @@ class BatchBuilder:
     def _with_fields(self, block: Block, batches: dict[Name, Iterator[Batch]], outputs: list[Batch]) -> Built:
         if len(batches) == 1:
             ((name, only),) = batches.items()
-            if (
-                self.encoder.is_native
-                and block.raw.form == "bare"
-                and not (self._own_objective or self._fills)
-            ):
+            is_finished = block.raw.form == "bare" and not (self._own_objective or self._fills)
+            if is_finished and self.encoder.is_native:
                 return Built((), (), None, only)
             each: Iterable[dict[Name, Batch]] = ({name: batch} for batch in only)
         else:

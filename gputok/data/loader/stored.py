@@ -146,10 +146,8 @@ class StoredPlacer:
                 "start. Hand the arrays on as they are, or leave out packed=True"
             )
         rows, owners = samples.split_at_breaks()
-        keys = rekeyed((keys[owners] + rows.starts - samples.starts[owners]).view(np.uint64), 1).view(
-            np.int64
-        )
-        return rows, keys, owners.searchsorted(bounds).tolist()
+        offset_keys = (keys[owners] + rows.starts - samples.starts[owners]).view(np.uint64)
+        return rows, rekeyed(offset_keys, 1).view(np.int64), owners.searchsorted(bounds).tolist()
 
 
 def sent_to(ids: Spans, device: torch.device) -> Spans:

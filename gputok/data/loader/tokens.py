@@ -180,7 +180,9 @@ class TokenEncoder:
     def _or_again(self, guessed: Iterator[Batch], block: Block) -> Iterator[Batch]:
         (samples,) = block.raw.sequences.values()
         for own in map(slice, block.bounds, block.bounds[1:]):
-            if self._spare_misses >= 0 and (batch := next(guessed)):
+            if self._spare_misses < 0:
+                guessed = iter(())
+            if batch := next(guessed, None):
                 self._spare_misses += _MISSES_PER_HIT
                 yield self._marked(batch)
             else:
