@@ -34,4 +34,4 @@ class Unread(NamedTuple):
         return self.fetch(*self.columns)
 
     def opener(self, rows: slice) -> Opener:
-        return self.opener_of(*[column[rows] for column in self.columns])
+        return self.opener_of(*self.take(rows).columns)

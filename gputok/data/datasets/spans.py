@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
@@ -16,6 +15,7 @@ from gputok.io.arrays import Bytes, Integers
 from gputok.io.gather import cut_spans, reverse_spans
 from gputok.io.genome import Genome
 from gputok.io.intervals.regions import Regions
+from gputok.io.unread import Unread
 
 Flags = NDArray[np.bool_]
 # The buffer that holds a genome on a device, and where each contig starts in it.
@@ -32,10 +32,7 @@ def read_genome(
 ) -> Sequences:
     """Windows as `Genome.fetch` reads them, each on its strand."""
     are_rna = genome.are_rna(contigs) if np.count_nonzero(minus) else minus
-    if np.count_nonzero(are_rna):
-        return stranded(genome.fetch(contigs, starts, lengths, limits), lengths, minus, are_rna)
-    unread = genome.find(contigs, starts, lengths, limits)
-    return Sequences.of_spans(unread, lengths.cumsum() - lengths, lengths, None, minus)
+    return stranded(genome.find(contigs, starts, lengths, limits), lengths, minus, are_rna)
 
 
 def cut_windows(genome: Genome, found: Regions, length: int, may_pad: bool) -> list[bytes]:
@@ -70,14 +67,14 @@ def refuse_protein(genome: Genome, use: str) -> None:
         raise ValueError(f"{genome.path} holds proteins, and {use} makes sense only for nucleotides")
 
 
-def stranded(bases: Bytes, lengths: Integers, minus: Flags, are_rna: Flags) -> Sequences:
+def stranded(bases: Bytes | Unread, lengths: Integers, minus: Flags, are_rna: Flags) -> Sequences:
     """Takes over sequences that lie end to end on the plus strand.
 
     The kernels turn DNA round as they read it. RNA has another complement, and is turned here.
     """
-    starts = lengths.cumsum() - lengths
+    spans = Sequences.end_to_end(bases, lengths)
     if np.count_nonzero(are_rna):
         turned = minus & are_rna
-        reverse_spans(bases, starts[turned], lengths[turned], RNA_COMPLEMENT)
+        reverse_spans(spans.data.numpy(), spans.starts[turned], lengths[turned], RNA_COMPLEMENT)
         minus = minus & ~are_rna
-    return Sequences.of_spans(torch.from_numpy(bases), starts, lengths, None, minus)
+    return Sequences.of_spans(spans.source, spans.starts, lengths, None, minus)

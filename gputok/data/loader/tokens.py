@@ -60,7 +60,7 @@ class TokenEncoder:
         self.request = self._completed(asked, has_text=True)
         self.is_native = self._compiled.encoder.backends.name_on(device) == "native" and device.type == "cpu"
         # How many more of `encode_unread`'s guesses may fail. Below 0, it guesses no more.
-        self._spare_misses = 2.0 if self.is_native else -1.0
+        self._spare_misses = 2.0
         self._placers: dict[Stored, StoredPlacer] = {}
         # Whether a GPU may take several batches as one. That needs a row for each sample, all of one width.
         self._may_join = asked.shape in ("longest", "max_length") and not (asked.overflow or asked.numpy)
@@ -161,7 +161,7 @@ class TokenEncoder:
         that turns out otherwise is done again. A ValueError might come from the guess alone.
         """
         (samples, *others), stored = block.raw.sequences.values(), block.raw.stored
-        if others or self._spare_misses < 0 or not samples.can_be_read_by_row:
+        if others or not (self.is_native and self._spare_misses >= 0 and samples.can_be_read_by_row):
             return None
         rows, keys, bounds = samples, block.keys.view(np.int64), block.bounds
         request: Request | None = self.request

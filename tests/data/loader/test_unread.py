@@ -185,7 +185,7 @@ def test_a_file_that_is_cut_short_inside_a_block_is_not_read(write, encode, dna)
             next(batches)
 
 
-def test_a_later_pass_starts_with_a_whole_block_and_gives_the_same(write, dna):
+def test_a_later_pass_gives_the_same(write, dna):
     windows = Windows(write("a.fa", fasta(CONTIGS)), 3000, **AUGMENTED)
     options = {"batch_size": 30, "objective": MaskedLM(), "evaluation": True}
     loader = Loader(windows, dna, **options)
