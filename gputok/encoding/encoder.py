@@ -22,7 +22,7 @@ from gputok.encoding.guard import Guard
 from gputok.encoding.inputs import flat, immutable_texts, shaped_spans
 from gputok.encoding.offsets import OffsetFinder, untrimmable_id
 from gputok.encoding.options import Request, indexed_device, resolve
-from gputok.encoding.outputs import NoTokens, as_numpy, assemble, short_batch
+from gputok.encoding.outputs import NoTokens, as_numpy, assemble
 from gputok.encoding.planning import (
     fixed_layout,
     longest_row,
@@ -115,13 +115,12 @@ class Encoder:
 
         If the request has an objective that masks, `keys` has 64 random bits for each text or pair.
         """
-        if type(texts) is tuple and self._is_native_on_cpu:
-            short = None if self.guard.proofreads else request.short_call
-            if short and (rows := self.host.core.encode_short(texts, self.guard.text_flags, short.numbers)):
-                return short_batch(rows, short.dtype, request.numpy)
-            if request.device is None:
-                # Asking torch about devices would take a quarter of a short call.
-                return self._finish(self.host, self.tokenize(self.host, texts, request), texts, request, keys)
+        # Asking torch about devices would take a quarter of a short call.
+        if type(texts) is tuple and self._is_native_on_cpu and request.device in (None, CPU):
+            placer = None if self.guard.proofreads else request.placer
+            if placer and (batch := placer.encode_short(self.host.core, texts, self.guard.text_flags, keys)):
+                return as_numpy(batch) if request.numpy else batch
+            return self._finish(self.host, self.tokenize(self.host, texts, request), texts, request, keys)
         backend, target = self._choose(texts.data.device if isinstance(texts, Spans) else CPU, request)
         with _current(backend.device):
             batch = self._finish(backend, self.tokenize(backend, texts, request), texts, request, keys)
@@ -229,6 +228,9 @@ class Encoder:
     def _finish(
         self, backend: Backend, tokens: Tokens, texts: Texts, request: Request, keys: Int64s | None
     ) -> Batch:
+        placer = request.placer if type(tokens) is NativeTokens else None
+        if placer and (batch := placer.place(tokens.core, _count(texts), keys, 0, None)):
+            return as_numpy(batch) if request.numpy else batch
         layout = self.plan(backend, tokens, _count(texts), request, keys)
         return self.assemble(tokens, layout, texts, request, keys)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import repeat
-from operator import sub
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,10 @@ from gputok.encoding.encoder import Encoder
 from gputok.encoding.options import Request
 from gputok.encoding.outputs import row_entries
 from gputok.encoding.planning import plan_each
-from gputok.encoding.sizes import MANY_CELLS
-from gputok.kernels.contract import Spans, Strands
+from gputok.kernels.contract import Layout, Spans, Strands
 from gputok.kernels.device import CPU
 from gputok.kernels.native.backend import NativePart, NativeTokens
 from gputok.kernels.tables import Int64s
-
-_MOST_LAYOUTS = 4096
 
 
 def tokenize_all(encoder: Encoder, spans: Spans, are_ids: bool, request: Request) -> NativeTokens:
@@ -36,7 +33,7 @@ def expect_all(
 
     `item_size` is that of stored ids, or 0 for text.
     """
-    if not request.placer or (encoder.guard.proofreads and not item_size):
+    if request.numpy or not request.placer or (encoder.guard.proofreads and not item_size):
         return None
     counts, longest = lengths, int(lengths.max())
     if not item_size and encoder.direct_ids[ord("A")] < 0:
@@ -57,48 +54,41 @@ def place_each(
     request: Request,
     keys: Int64s,
     bounds: list[int],
-    readers: Iterable[object] = repeat(None),
+    readers: Iterable[object] | None = None,
 ) -> Iterator[Batch]:
     """Batch i has the texts from bounds[i] up to bounds[i + 1], in memory of its own.
 
     Tokens from `expect_all` need a reader for each batch, and a batch that is not as expected comes empty.
     """
-    counts, firsts, rows = whole.counts(), bounds[:-1], list(map(slice, bounds, bounds[1:]))
-    fewest, most = (kind.reduceat(counts, firsts).tolist() for kind in (np.minimum, np.maximum))
-    plans = plan_each(request, counts, keys, bounds) if request.needs_plan and not request.overflow else None
+    placer, firsts, ends = None if request.numpy else request.placer, bounds[:-1], bounds[1:]
+    counts, each_reader = cache(whole.counts), readers or repeat(None)
 
-    def part(at: int) -> NativePart:
-        return NativePart(whole.core, firsts[at], counts[rows[at]], fewest[at], most[at])
+    def planned(first: int, end: int, plan: Int64s | None = None) -> tuple[NativePart, Layout]:
+        part = NativePart(whole.core, first, counts()[first:end])
+        return part, encoder.plan(encoder.host, part, end - first, request, keys[first:end], plan)
 
-    # Without a plan, a layout follows from these sizes. The shortest row matters only if it cannot be padded.
-    sizes = zip(map(sub, bounds[1:], firsts), most, most if request.can_pad else fewest, strict=True)
-    # Writing a batch empties the caches, and Python then runs several times slower. So plan all first.
-    layouts, known = [], request.layouts
-    for at, own in enumerate(sizes):
-        if (layout := known.get(own)) is None:
-            plan = plans[at] if plans else None
-            layout = encoder.plan(encoder.host, part(at), own[0], request, keys[rows[at]], plan)
-            # A huge one is checked for being mostly padding.
-            if (
-                layout.plan is None
-                and len(known) < _MOST_LAYOUTS
-                and layout.rows * layout.width <= MANY_CELLS
-            ):
-                known[own] = layout
-        layouts.append(layout)
-    if not request.placer:
+    def in_python(first: int, end: int, plan: Int64s | None = None) -> Batch:
+        return Batch() if readers else encoder.assemble(*planned(first, end, plan), (), request, keys[first:end])
+
+    if placer and request.rule:
+        place, core, all_keys = placer.place, whole.core, keys.data
         return (
-            encoder.assemble(part(at), layout, (), request, keys[rows[at]])
-            for at, layout in enumerate(layouts)
+            place(core, end - first, all_keys, first, reader) or in_python(first, end)
+            for first, end, reader in zip(firsts, ends, each_reader, strict=False)
         )
-    own_keys = map(keys.data.__getitem__, rows)
-    batches = map(request.placer.place, repeat(whole.core), layouts, own_keys, firsts, readers)
-    if not (request.lengths or request.shape == "packed"):
-        return batches
+    has_plans = request.needs_plan and not request.overflow
+    plans = plan_each(request, counts(), keys, bounds) if has_plans else repeat(None)
+    if not placer:
+        return map(in_python, firsts, ends, plans)
+    # Writing a batch empties the caches, and Python then runs several times slower. So plan all first.
+    layouts = [layout for _, layout in map(planned, firsts, ends, plans)]
+    own_keys = map(keys.data.__getitem__, map(slice, firsts, ends))
+    batches = map(placer.place, repeat(whole.core), layouts, own_keys, firsts, each_reader)
     return map(_completed, batches, [row_entries(request, layout, CPU) for layout in layouts])
 
 
-def _completed(batch: Batch, entries: dict[str, Any]) -> Batch:
-    if batch:
-        batch.update(entries)
+def _completed(batch: Batch | None, entries: dict[str, Any]) -> Batch:
+    if batch is None:
+        return Batch()
+    batch.update(entries)
     return batch

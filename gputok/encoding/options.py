@@ -14,10 +14,11 @@ from numpy.typing import DTypeLike
 
 from gputok.definition.types import Definition, Template
 from gputok.encoding.batch import PLACED_NAMES, Batch
-from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Layout, Objective, Outputs
+from gputok.encoding.sizes import MANY_CELLS
+from gputok.kernels.contract import CONSTANT, IDS, UNLIMITED, Channel, Objective, Outputs
 from gputok.kernels.device import CPU, is_gpu
 from gputok.kernels.native._native import Placer
-from gputok.kernels.native.backend import NUMPY_TYPES, ShortCall, placer_of
+from gputok.kernels.native.backend import NUMPY_TYPES, Rule, placer_of
 from gputok.loading.source import Side, Source
 
 Strategy = Literal["longest_first", "only_first", "only_second"]
@@ -109,24 +110,6 @@ class Request:
         return self.offsets or (self.objective is not None and self.objective.needs_offsets)
 
     @cached_property
-    def short_call(self) -> ShortCall | None:
-        """The request as the native back end's shortcut takes it, if it asks for nothing but ids and mask."""
-        has_more = self.extras or self.offsets or self.lengths or self.overflow or self.objective
-        is_matrix = self.shape in ("longest", "max_length") and not self.is_pair
-        if has_more or not is_matrix or self.device not in (None, CPU):
-            return None
-        return ShortCall.of(
-            self.ids,
-            mask=self.mask,
-            before=len(self.template.before),
-            width=self.width if self.shape == "max_length" else None,
-            multiple=self.multiple,
-            longest=min(self.fixed + self.budget, self.longest_expected),
-            can_pad=self.can_pad,
-            pad_left=self.pad_left,
-        )
-
-    @cached_property
     def is_plain_and_fixed(self) -> bool:
         """Whether it asks for tensors of ids and mask, and nothing more, at a width that is known."""
         has_more = self.extras or self.offsets or self.lengths or self.objective or self.numpy
@@ -134,23 +117,31 @@ class Request:
 
     @cached_property
     def placer(self) -> Placer[Batch] | None:
-        """For the native back end, if the batch is just what the main pass writes and the layout says."""
+        """For the native back end, if the batch is just what that writes and what the layout says."""
         draws_rates = self.objective and self.objective.masking and self.objective.masking.draw_rates
-        if (
-            self.extras
-            or self.offsets
-            or self.overflow
-            or self.numpy
-            or draws_rates
-            or self.shape == "ragged"
-        ):
+        if self.offsets or self.overflow or draws_rates or self.shape == "ragged":
             return None
-        return placer_of(self.outputs, PLACED_NAMES, Batch)
+        return placer_of(self.outputs, PLACED_NAMES, Batch, extras=self.extras, rule=self.rule)
 
     @cached_property
-    def layouts(self) -> dict[tuple[int, ...], Layout]:
-        """Those that `place_each` has made, by the sizes of their texts."""
-        return {}
+    def rule(self) -> Rule | None:
+        """By which `placer` lays out most batches itself."""
+        if self.needs_plan or self.lengths:
+            return None
+        before, _, after = self.template_sizes
+        longest = self.longest_expected - self.fixed
+        return Rule(
+            self.width if self.shape == "max_length" else -1,
+            self.multiple,
+            self.budget,
+            min(longest, self.budget) if self.strategy == "only_second" else longest,
+            MANY_CELLS,
+            before,
+            after,
+            self.keep_tail,
+            self.pad_left,
+            self.can_pad,
+        )
 
     @cached_property
     def needs_plan(self) -> bool:

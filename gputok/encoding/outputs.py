@@ -56,9 +56,9 @@ def assemble(
 ) -> Batch:
     """`keys` has one for each sample, if the request's objective draws."""
     if type(tokens) is NativeTokens and request.placer:
-        batch = request.placer.place(tokens.core, layout, keys, 0)
-        if layout.packed or request.lengths:
-            batch.update(row_entries(request, layout, CPU))
+        batch = request.placer.place(tokens.core, layout, keys, 0, None)
+        assert batch is not None
+        batch.update(row_entries(request, layout, CPU))
         return batch
     outputs, rates = request.outputs, None
     if keys is not None and outputs.objective and (masking := outputs.objective.masking):
@@ -105,16 +105,6 @@ def row_entries(
     if request.overflow:
         entries["overflow_to_sample_mapping"] = upload(plan[:, c.FIRST_TEXT].copy(), device)
     return entries
-
-
-def short_batch(rows: tuple[tuple[int, int], Any, Any], dtype: np.dtype[Any], numpy: bool) -> Batch:
-    """From the shape, ids and mask that the native back end's shortcut gives."""
-    shape, ids, mask = rows
-    batch, convert = Batch(), np.asarray if numpy else torch.from_numpy
-    batch["input_ids"] = convert(np.ndarray(shape, dtype, ids))
-    if mask is not None:
-        batch["attention_mask"] = convert(np.ndarray(shape, dtype, mask))
-    return batch
 
 
 def converted(batch: Batch, convert: Callable[[Tensor], Any]) -> Batch:

@@ -80,16 +80,23 @@ class Placer(Generic[_Named]):
     def place(
         self,
         tokens: Tokens,
-        layout: Layout,
+        layout: Layout | int,
         keys: NDArray[np.int64] | memoryview | None,
         first: int,
-        reader: object = None,
+        reader: object,
         /,
-    ) -> _Named:
-        """The layout's texts count from `first`.
+    ) -> _Named | None:
+        """The layout's texts count from `first`, and there is a key for each of its rows.
 
-        Tokens from `expect_rows` need a `reader` of those rows. If any is not as expected, the dict is empty.
+        In place of a layout, a number of rows is laid out by the rule, and there is a key for each text.
+        Tokens from `expect_rows` need a `reader` of those rows, and others None.
+        The result is None if the rule does not cover the rows, or if one is not as expected.
         """
+
+    def encode_short(
+        self, tables: Tables, texts: tuple[object, ...], watch: int, keys: NDArray[np.int64] | None, /
+    ) -> _Named | None:
+        """A few texts of one id a byte, laid out by the rule. None if they need anything more."""
 
 @final
 class Tables:
@@ -97,11 +104,6 @@ class Tables:
     def tokenize_texts(
         self, texts: tuple[object, ...], watch: int, offsets: bool, survey: bool, threads: int, /
     ) -> Tokens: ...
-    def encode_short(
-        self, texts: tuple[object, ...], watch: int, rule: bytes, /
-    ) -> tuple[tuple[int, int], Block, Block | None] | None:
-        """The shape, ids and mask of a few texts of one id a byte. None if the call needs anything more."""
-
     def tokenize_spans(
         self,
         data: NDArray[np.uint8],

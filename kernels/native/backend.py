@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy import ndarray
-from torch import Tensor, from_numpy
+from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from gputok.kernels import contract as c
 from gputok.kernels import tables as t
@@ -22,8 +23,6 @@ NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
     for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 }
-# Of the positions, the labels and the weights.
-_OTHER_TYPES = tuple(map(np.dtype, ("int64", "int64", "float32")))
 # Takes a text that raised HOST_RULE or HOST_OFFSETS. Gives its symbols, and the span of bytes of each.
 HostRules = Callable[[bytes], tuple[Int32s, Int64s]]
 Named = TypeVar("Named", bound=dict[str, Any])
@@ -45,29 +44,20 @@ class FlatTokens(NamedTuple):
     offsets: Tensor | None
 
 
-class ShortCall(NamedTuple):
-    """What `Tables.encode_short` needs of a call, prepared once."""
+class Rule(NamedTuple):
+    """How layouts.c lays out single texts, each as one row. It gives the `Layout` that planning would."""
 
-    numbers: bytes  # the `Rule` of short_calls.c
-    dtype: np.dtype[np.integer]
-
-    @classmethod
-    def of(
-        cls,
-        ids: c.Channel,
-        *,
-        mask: bool,
-        before: int,
-        width: int | None,
-        multiple: int,
-        longest: int,
-        can_pad: bool,
-        pad_left: bool,
-    ) -> ShortCall:
-        """Without `width`, the longest row decides. A row of more than `longest` tokens is not short."""
-        dtype, after = NUMPY_TYPES[ids.dtype], len(ids.values) - 3 - before
-        shape = (-1 if width is None else width, multiple, longest, can_pad, pad_left, before, after)
-        return cls(np.array((*shape, mask, dtype.itemsize, *ids.values), np.int64).tobytes(), dtype)
+    width: int  # or -1 if the longest row decides
+    multiple: int
+    budget: int
+    # The rule covers no text of more tokens, and no batch of more cells.
+    longest: int
+    most_cells: int
+    before: int
+    after: int
+    keep_tail: bool
+    pad_left: bool
+    can_pad: bool
 
 
 class NativeTokens:
@@ -110,11 +100,10 @@ class NativePart(NamedTuple):
     whole: _native.Tokens
     first: int
     own_counts: Int64s
-    fewest: int
-    most: int
 
     def extremes(self) -> tuple[int, int]:
-        return self.fewest, self.most
+        counts = self.own_counts.tolist()
+        return min(counts), max(counts)
 
     def counts(self) -> Int64s:
         return self.own_counts
@@ -127,15 +116,30 @@ class NativePart(NamedTuple):
 
 
 def _place(tokens: _native.Tokens, first: int, layout: Layout, outputs: Outputs) -> Placed:
-    return Placed(**placer_of(outputs, Placed._fields, dict).place(tokens, layout, outputs.keys, first))
+    named = placer_of(outputs, Placed._fields, dict).place(tokens, layout, outputs.keys, first, None)
+    assert named is not None
+    return Placed(**named)
 
 
-def placer_of(outputs: Outputs, names: tuple[str, ...], kind: type[Named]) -> _native.Placer[Named]:
-    """It gives dicts of this `kind`, with the fields of `Placed` that were written under their `names`."""
+def placer_of(
+    outputs: Outputs,
+    names: tuple[str, ...],
+    kind: type[Named],
+    *,
+    extras: Sequence[tuple[str, c.Channel]] = (),
+    rule: Rule | None = None,
+) -> _native.Placer[Named]:
+    """It gives dicts of this `kind`, with the fields of `Placed` that were written under their `names`.
+
+    Then come the `extras`, which are CONSTANT channels with their names.
+    """
     (channel_kind, values, dtype), mask, positions, objective, _ = outputs
-    flat = (channel_kind, values, dtype.itemsize, mask, positions, objective and _flat_objective(objective))
-    dtypes = (NUMPY_TYPES[dtype], NUMPY_TYPES[dtype], *_OTHER_TYPES)
-    return _native.Placer(*flat, names, dtypes, kind, ndarray, from_numpy)
+    flat = (channel_kind, values, dtype.itemsize, dtype.is_signed, mask, positions)
+    more = None
+    if extras:
+        (name, channel), *rest = extras
+        more = placer_of(Outputs(channel), (name,), kind, extras=rest)
+    return _native.Placer(*flat, objective and _flat_objective(objective), names, kind, from_dlpack, rule, more)
 
 
 def _flat_objective(objective: c.Objective) -> tuple[object, ...]:

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-PyTypeObject *tokens_type;
+PyTypeObject *tables_type, *tokens_type;
 static PyTypeObject *block_type;
 
 /* Best first. */
@@ -104,7 +104,6 @@ static void free_tables(TablesObject *self) {
 
 static PyMethodDef tables_methods[] = {{"tokenize_texts", (PyCFunction)tokenize_texts, METH_VARARGS, NULL},
                                        {"tokenize_spans", (PyCFunction)tokenize_spans, METH_VARARGS, NULL},
-                                       {"encode_short", (PyCFunction)(void (*)(void))encode_short, METH_FASTCALL, NULL},
                                        {"adopt_spans", (PyCFunction)adopt_spans, METH_VARARGS, NULL},
                                        {"expect_rows", (PyCFunction)expect_rows, METH_VARARGS, NULL},
                                        {NULL, NULL, 0, NULL}};
@@ -148,8 +147,8 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&module_definition);
     if (!module) return NULL;
-    bool ok = add_type(module, &tables_spec) && add_type(module, &placer_spec) && (block_type = add_type(module, &block_spec)) &&
-              (tokens_type = add_type(module, &tokens_spec));
+    bool ok = (tables_type = add_type(module, &tables_spec)) && add_type(module, &placer_spec) &&
+              (block_type = add_type(module, &block_spec)) && (tokens_type = add_type(module, &tokens_spec));
 #define ADD_CONSTANT(name, value) ok = ok && !PyModule_AddIntConstant(module, #name, name);
     SHARED_CONSTANTS(ADD_CONSTANT)
     if (!ok) {

@@ -4,18 +4,23 @@
 #include <string.h>
 
 #define MOST_VALUES 67 /* a template's 64 tokens, the two texts and padding */
+/* From this many cells on, a batch is shared among threads, and tokenizing it in a call of its own costs little. */
+#define MOST_SHORT_CELLS (1 << 16)
+#define MOST_SHORT_TEXTS 256
 
 enum { OUT, MASK, PLACES, LABELS, WEIGHTS, OUTPUTS };
-enum { PLAN = 8, LAYOUT_FIELDS = 10 };
 enum { WANTED, REPLACEMENTS, SHARES, ARRAYS };
+enum { SIGNED, UNSIGNED, FLOAT }; /* DLPack's codes */
 
-typedef struct {
+typedef struct Placer {
     PyObject_HEAD
-    PyObject *arguments; /* keeps the next five alive */
-    PyObject *names, *dtypes, *make_dict, *make_array, *make_tensor;
+    PyObject *arguments; /* keeps the next four alive */
+    PyObject *names, *make_dict, *from_capsule;
+    const struct Placer *next; /* writes more outputs for the same layout; or NULL */
+    Rule rule;
     int kind, item_size;
     int64_t values[MOST_VALUES], value_count;
-    size_t cell_sizes[OUTPUTS]; /* 0 for an output that is not wanted */
+    ItemType types[OUTPUTS]; /* with 0 bits for an output that is not wanted */
     Objective objective;
     Py_buffer arrays[ARRAYS];
 } Placer;
@@ -60,23 +65,24 @@ static bool read_objective(PyObject *tuple, Placer *self) {
     /* On a busy Zen 3, whose cores share their last cache, this makes a large batch a third faster. */
     objective->streams_all = __builtin_cpu_is("amd");
 #endif
-    self->cell_sizes[LABELS] = sizeof(int64_t), self->cell_sizes[WEIGHTS] = (size_t)has_weights * sizeof(float);
+    self->types[LABELS] = (ItemType){SIGNED, 64, 1}, self->types[WEIGHTS] = (ItemType){FLOAT, has_weights ? 32 : 0, 1};
     return true;
 }
 
 static bool read_outputs(PyObject *args, Placer *self) {
-    PyObject *values, *objective;
-    int wants_mask, wants_positions;
-    if (!PyArg_ParseTuple(args, "iO!ippOO!O!OOO", &self->kind, &PyTuple_Type, &values, &self->item_size, &wants_mask, &wants_positions,
-                          &objective, &PyTuple_Type, &self->names, &PyTuple_Type, &self->dtypes, &self->make_dict, &self->make_array,
-                          &self->make_tensor) ||
+    PyObject *values, *objective, *rule, *next;
+    int is_signed, wants_mask, wants_positions;
+    if (!PyArg_ParseTuple(args, "iO!ipppOO!OOOO", &self->kind, &PyTuple_Type, &values, &self->item_size, &is_signed, &wants_mask, &wants_positions,
+                          &objective, &PyTuple_Type, &self->names, &self->make_dict, &self->from_capsule, &rule, &next) ||
         !require((self->value_count = PyTuple_Size(values)) <= MOST_VALUES, "the values do not fit the template") ||
-        !require(PyTuple_Size(self->names) >= OUTPUTS && PyTuple_Size(self->dtypes) >= OUTPUTS, "an output has no name or type"))
+        !require(next == Py_None || Py_TYPE(next) == Py_TYPE((PyObject *)self), "only a Placer can come next"))
         return false;
     for (Py_ssize_t i = 0; i < self->value_count; i++) self->values[i] = PyLong_AsLongLong(PyTuple_GetItem(values, i));
-    self->cell_sizes[OUT] = self->kind == OFFSETS ? sizeof(Span) : (size_t)self->item_size;
-    self->cell_sizes[MASK] = (size_t)(wants_mask * self->item_size), self->cell_sizes[PLACES] = (size_t)wants_positions * sizeof(int64_t);
-    return !PyErr_Occurred() && (objective == Py_None || read_objective(objective, self));
+    self->next = next == Py_None ? NULL : (Placer *)next;
+    self->types[OUT] = (ItemType){is_signed ? SIGNED : UNSIGNED, (uint8_t)(8 * self->item_size), 1};
+    if (wants_mask) self->types[MASK] = self->types[OUT];
+    if (wants_positions) self->types[PLACES] = (ItemType){SIGNED, 64, 1};
+    return !PyErr_Occurred() && read_rule(rule, &self->rule) && (objective == Py_None || read_objective(objective, self));
 }
 
 static PyObject *new_placer(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
@@ -92,102 +98,121 @@ static void free_placer(Placer *self) {
     free_instance((PyObject *)self);
 }
 
-/* Puts the block in `named`, as a tensor. */
-static bool add_tensor(const Placer *self, PyObject *named, int which, PyObject *shape, PyObject *block) {
-    PyObject *array = PyObject_CallFunctionObjArgs(self->make_array, shape, PyTuple_GetItem(self->dtypes, which), block, NULL);
-    PyObject *tensor = array ? PyObject_CallFunctionObjArgs(self->make_tensor, array, NULL) : NULL;
-    const bool ok = tensor && !PyDict_SetItem(named, PyTuple_GetItem(self->names, which), tensor);
-    Py_XDECREF(array);
-    Py_XDECREF(tensor);
+/* Puts empty tensors in `named`, and their memory in `memory`. */
+static bool add_outputs(const Placer *self, const Placement *job, PyObject *named, void **memory) {
+    const int64_t shape[] = {job->packed ? 1 : job->rows, job->width, 2};
+    PyObject *capsules[OUTPUTS] = {NULL};
+    bool ok = true;
+    /* A batch frees its outputs in order, and the pool gives the newest first. So backward, each gets its own buffer
+     * again, and ids that are in the cache do not trade places with labels that were streamed around it. */
+    for (int which = OUTPUTS - 1; ok && which >= 0; which--)
+        if (self->types[which].bits) ok = (capsules[which] = new_capsule(self->types[which], 2 + (self->kind == OFFSETS), shape, &memory[which]));
+    for (int which = 0; which < OUTPUTS; which++) {
+        if (!capsules[which]) continue;
+        PyObject *name = ok ? PyTuple_GetItem(self->names, which) : NULL;
+        PyObject *tensor = name ? PyObject_CallFunctionObjArgs(self->from_capsule, capsules[which], NULL) : NULL;
+        ok = tensor && !PyDict_SetItem(named, name, tensor);
+        Py_XDECREF(tensor);
+        Py_DECREF(capsules[which]);
+    }
     return ok;
 }
 
-/* A dict of empty tensors, whose memory is put in `memory`. */
-static PyObject *new_outputs(const Placer *self, const Placement *job, void **memory) {
-    const long long rows = job->packed ? 1 : job->rows, width = job->width;
-    PyObject *blocks[OUTPUTS] = {NULL}, *shape = Py_BuildValue(self->kind == OFFSETS ? "(LLi)" : "(LL)", rows, width, 2);
-    PyObject *named = shape ? PyObject_CallNoArgs(self->make_dict) : NULL;
-    /* A batch frees its outputs in order, and the pool gives the newest first. So backward, each gets its own buffer
-     * again, and ids that are in the cache do not trade places with labels that were streamed around it. */
-    for (int which = OUTPUTS - 1; named && which >= 0; which--) {
-        size_t size = self->cell_sizes[which];
-        if (!size) continue;
-        if (__builtin_mul_overflow(size, rows, &size) || __builtin_mul_overflow(size, width, &size)) PyErr_NoMemory();
-        else blocks[which] = new_block(size, &memory[which]);
-        if (!blocks[which]) Py_CLEAR(named);
+/* False if an unread row was not as expected. */
+static bool write_outputs(const Placer *self, const Job *job, const Unread *unread, Placement main, const void *keys, void **memory) {
+    Objective objective = self->objective;
+    Placement counting = main;
+    counting.kind = POSITIONS, counting.item_size = sizeof(int64_t), counting.out = memory[PLACES], counting.values = self->values;
+    main.kind = self->kind, main.item_size = self->item_size, main.values = self->values, main.out = memory[OUT], main.mask = memory[MASK];
+    if (memory[LABELS]) {
+        main.objective = &objective, objective.labels = memory[LABELS], objective.weights = memory[WEIGHTS];
+        if (objective.span) objective.keys = keys;
+        if (main.packed) objective.positions = counting.out, counting.out = NULL;
     }
-    for (int which = 0; which < OUTPUTS; which++) {
-        if (named && blocks[which] && !add_tensor(self, named, which, shape, blocks[which])) Py_CLEAR(named);
-        Py_XDECREF(blocks[which]);
-    }
-    Py_XDECREF(shape);
-    return named;
-}
-
-static PyObject *write_outputs(const Placer *self, const Job *job, const Unread *unread, Placement *main, Objective *objective) {
-    void *memory[OUTPUTS] = {NULL};
-    PyObject *named = new_outputs(self, main, memory);
-    if (!named) return NULL;
-    Placement counting = *main;
-    counting.kind = POSITIONS, counting.item_size = sizeof(int64_t), counting.out = memory[PLACES];
-    main->out = memory[OUT], main->mask = memory[MASK], main->objective = objective;
-    if (objective) objective->labels = memory[LABELS], objective->weights = memory[WEIGHTS];
-    if (objective && main->packed) objective->positions = counting.out, counting.out = NULL;
-    PyThreadState *state = release_gil_for(unread->reader ? INT64_MAX : main->packed ? main->width : main->rows * main->width);
-    const bool is_placed = place(job, unread, main);
+    PyThreadState *state = release_gil_for(unread->reader ? INT64_MAX : main.packed ? main.width : main.rows * main.width);
+    const bool is_placed = place(job, unread, &main);
     /* Positions follow from the counts alone. */
     if (is_placed && counting.out) place(job, &(Unread){0}, &counting);
     regain_gil(state);
-    if (!is_placed) PyDict_Clear(named);
+    return is_placed;
+}
+
+/* The rows' keys start at number `first_key` of the array. */
+static PyObject *new_batch(const Placer *self, const Job *job, Unread unread, const Placement *layout, PyObject *key_array, int64_t first_key) {
+    const int64_t key_size = (self->objective.has_rates ? 4 : 1) * (int64_t)sizeof(uint64_t);
+    const bool reads_offsets = self->kind == OFFSETS || (self->types[WEIGHTS].bits && !self->objective.shares);
+    Py_buffer keys = {0};
+    PyObject *named = NULL;
+    if (view_of(key_array, &keys) && require(!self->objective.span || keys.len >= (first_key + layout->rows) * key_size, "the keys do not fit the rows") &&
+        require(!job->survey && (job->offsets || !reads_offsets), "these tokens were not kept"))
+        named = PyObject_CallNoArgs(self->make_dict);
+    /* Those that come next write only constants, and so read no row. */
+    for (const Placer *placer = self; named && named != Py_None && placer; placer = placer->next, unread.reader = NULL) {
+        void *memory[OUTPUTS] = {NULL};
+        const bool is_made = require(placer->value_count == layout->before + layout->between + layout->after + 3, "the values do not fit the template") &&
+                             add_outputs(placer, layout, named, memory);
+        if (is_made && write_outputs(placer, job, &unread, *layout, keys.buf ? (char *)keys.buf + first_key * key_size : NULL, memory)) continue;
+        Py_DECREF(named);
+        named = is_made ? Py_NewRef(Py_None) : NULL;
+    }
+    PyBuffer_Release(&keys);
     return named;
 }
 
-/* From a `Layout`, but for its plan. Parsing it by a format would take a thirtieth of a small batch's time. */
-static bool read_layout(PyObject *layout, Placement *job) {
-    int64_t fields[LAYOUT_FIELDS] = {0};
-    for (int i = 0; i < LAYOUT_FIELDS; i++) {
-        PyObject *item = PyTuple_GetItem(layout, i);
-        if (!item || (i != PLAN && (fields[i] = PyLong_AsLongLong(item)) == -1 && PyErr_Occurred())) return false;
-    }
-    job->rows = fields[0], job->width = fields[1], job->budget = fields[2], job->keep_tail = fields[3], job->pad_left = fields[4];
-    job->before = fields[5], job->between = fields[6], job->after = fields[7], job->packed = fields[9];
-    return true;
-}
-
-static bool read_array(PyObject *array, Py_buffer *view) { return array == Py_None || !PyObject_GetBuffer(array, view, PyBUF_SIMPLE); }
-
-static bool find_reader(PyObject *capsule, int64_t rows, Unread *unread) {
-    return capsule == Py_None || ((unread->reader = PyCapsule_GetPointer(capsule, ROW_READER)) &&
-                                  require(unread->reader->count == rows, "the reader does not fit the rows"));
-}
-
-static PyObject *place_tokens(Placer *self, PyObject *args) {
-    Tokens *tokens;
-    PyObject *layout, *key_array, *reader = Py_None, *named = NULL;
-    Py_ssize_t first;
-    if (!PyArg_ParseTuple(args, "O!OOn|O", tokens_type, &tokens, &layout, &key_array, &first, &reader)) return NULL;
-    Placement job = {.direct_map = tokens->direct_map, .kind = self->kind, .item_size = self->item_size, .values = self->values};
-    Objective objective = self->objective;
+/* The arguments are the tokens, a layout or a number of rows, the keys, the first text, and the reader. */
+static PyObject *place_tokens(Placer *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 5 || Py_TYPE(args[0]) != tokens_type) return PyErr_Format(PyExc_TypeError, "place takes Tokens and four more arguments");
+    const Tokens *tokens = (Tokens *)args[0];
+    const Py_ssize_t first = PyLong_AsSsize_t(args[3]);
+    const bool by_rule = PyLong_CheckExact(args[1]);
+    Placement job = {.direct_map = tokens->direct_map, .rows = by_rule ? PyLong_AsLongLong(args[1]) : 0};
     Unread unread = tokens->unread;
-    Py_buffer plan = {0}, keys = {0};
-    const int64_t key_size = (objective.has_rates ? 4 : 1) * (int64_t)sizeof(uint64_t);
-    const bool reads_offsets = self->kind == OFFSETS || (self->cell_sizes[WEIGHTS] && !objective.shares);
-    if (read_layout(layout, &job) && read_array(PyTuple_GetItem(layout, PLAN), &plan) && read_array(key_array, &keys) &&
-        find_reader(reader, job.rows, &unread) &&
-        require(self->value_count == job.before + job.between + job.after + 3, "the values do not fit the template") &&
-        require(first >= 0 && first + (plan.buf && !unread.reader ? 0 : job.rows) <= tokens->count, "no such texts") &&
-        require(!objective.span || keys.len == job.rows * key_size, "the keys do not fit the rows") &&
-        require(!tokens->job.survey && (tokens->job.offsets || !reads_offsets) && tokens->is_unread == (unread.reader != NULL), "these tokens were not kept")) {
-        job.texts = tokens->texts + first, job.plan = plan.buf;
-        if (objective.span) objective.keys = keys.buf;
+    Py_buffer plan = {0};
+    PyObject *named = NULL;
+    if (args[4] != Py_None) unread.reader = PyCapsule_GetPointer(args[4], ROW_READER);
+    if (!PyErr_Occurred() && (by_rule || read_layout(args[1], &job, &plan)) &&
+        require(tokens->is_unread ? unread.reader && unread.reader->count == job.rows : !unread.reader, "the reader does not fit the rows") &&
+        require(first >= 0 && (job.plan && !unread.reader ? 0 : job.rows) <= tokens->count - first, "no such texts")) {
+        job.texts = tokens->texts + first;
         if (unread.minus) unread.minus += first;
-        named = write_outputs(self, &tokens->job, &unread, &job, self->cell_sizes[LABELS] ? &objective : NULL);
+        named = by_rule && !lay_out(&self->rule, &job) ? Py_NewRef(Py_None) : new_batch(self, &tokens->job, unread, &job, args[2], by_rule * first);
     }
-    PyBuffer_Release(&keys);
     PyBuffer_Release(&plan);
     return named;
 }
 
-static PyMethodDef methods[] = {{"place", (PyCFunction)place_tokens, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+/* False unless the text is a str or bytes of at most `most` bytes, each of which is one id. */
+static bool read_direct(const TablesObject *owner, PyObject *source, long watch, int64_t most, Text *text) {
+    char *bytes = NULL;
+    Py_ssize_t size;
+    if (PyUnicode_CheckExact(source)) bytes = (char *)PyUnicode_AsUTF8AndSize(source, &size);
+    else if (PyBytes_CheckExact(source)) PyBytes_AsStringAndSize(source, &bytes, &size);
+    if (!bytes) {
+        PyErr_Clear();
+        return false;
+    }
+    *text = (Text){(const uint8_t *)bytes, (size_t)size, {NULL, NULL, (size_t)size}, 0};
+    const ByteSet *direct = &owner->tables.direct_sets[watch >> WATCH_SHIFT & (WATCH_COMBINATIONS - 1)];
+    return size <= most && owner->isa->all_in_set(direct, text->bytes, text->size);
+}
+
+/* The arguments are the tables, a tuple of texts, the flags to watch, and the keys. */
+static PyObject *encode_short(Placer *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 4 || Py_TYPE(args[0]) != tables_type) return PyErr_Format(PyExc_TypeError, "encode_short takes Tables and three more arguments");
+    const TablesObject *owner = (TablesObject *)args[0];
+    Text texts[MOST_SHORT_TEXTS];
+    Placement job = {.texts = texts, .direct_map = &owner->tables.direct_map, .rows = PyTuple_Size(args[1])};
+    const long watch = PyLong_AsLong(args[2]);
+    if (PyErr_Occurred()) return NULL;
+    if (job.rows > MOST_SHORT_TEXTS) Py_RETURN_NONE;
+    for (int64_t row = 0; row < job.rows; row++)
+        if (!read_direct(owner, PyTuple_GetItem(args[1], row), watch, MOST_SHORT_CELLS / job.rows, &texts[row])) Py_RETURN_NONE;
+    if (!lay_out(&self->rule, &job) || job.rows * job.width > MOST_SHORT_CELLS) Py_RETURN_NONE;
+    /* A direct text's offsets take no room. */
+    return new_batch(self, &(Job){&owner->tables, owner->isa, .offsets = true, .threads = 1}, (Unread){0}, &job, args[3], 0);
+}
+
+#define METHOD(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
+static PyMethodDef methods[] = {METHOD("place", place_tokens), METHOD("encode_short", encode_short), {NULL, NULL, 0, NULL}};
 static PyType_Slot slots[] = {{Py_tp_new, new_placer}, {Py_tp_dealloc, free_placer}, {Py_tp_methods, methods}, {0, NULL}};
 PyType_Spec placer_spec = {"gputok.kernels.native._native.Placer", sizeof(Placer), 0, Py_TPFLAGS_DEFAULT, slots};

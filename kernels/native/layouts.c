@@ -1,0 +1,37 @@
+/* Where the rows of a batch go: as Python has planned it, or by a rule. Planning a small batch in Python would take
+ * longer than all its work. Whatever the rule does not cover, every error and warning included, is left to Python. */
+#include "binding.h"
+
+enum { PLAN = 8, LAYOUT_FIELDS = 10 };
+
+/* Parsing it by a format would take a thirtieth of a small batch's time. */
+bool read_layout(PyObject *layout, Placement *job, Py_buffer *plan) {
+    int64_t fields[LAYOUT_FIELDS] = {0};
+    for (int i = 0; i < LAYOUT_FIELDS; i++) {
+        PyObject *item = PyTuple_GetItem(layout, i);
+        if (!item || (i == PLAN ? !view_of(item, plan) : (fields[i] = PyLong_AsLongLong(item)) == -1 && PyErr_Occurred())) return false;
+    }
+    job->rows = fields[0], job->width = fields[1], job->budget = fields[2], job->keep_tail = fields[3], job->pad_left = fields[4];
+    job->before = fields[5], job->between = fields[6], job->after = fields[7], job->plan = plan->buf, job->packed = fields[9];
+    return true;
+}
+
+bool read_rule(PyObject *tuple, Rule *rule) {
+    return tuple == Py_None || PyArg_ParseTuple(tuple, "LLLLLLLppp", &rule->width, &rule->multiple, &rule->budget, &rule->longest, &rule->most_cells,
+                                                &rule->before, &rule->after, &rule->keep_tail, &rule->pad_left, &rule->can_pad);
+}
+
+bool lay_out(const Rule *rule, Placement *job) {
+    if (!rule->multiple || job->rows <= 0) return false;
+    int64_t fewest = INT64_MAX, most = 0;
+    for (int64_t row = 0; row < job->rows; row++) {
+        const int64_t count = (int64_t)job->texts[row].tokens.count;
+        fewest = LESSER(fewest, count), most = GREATER(most, count);
+    }
+    const int64_t fixed = rule->before + rule->after;
+    const int64_t shortest = fixed + LESSER(fewest, rule->budget), longest = fixed + LESSER(most, rule->budget);
+    job->width = rule->width < 0 ? (longest + rule->multiple - 1) / rule->multiple * rule->multiple : rule->width;
+    job->budget = rule->budget, job->keep_tail = rule->keep_tail, job->pad_left = rule->pad_left;
+    job->before = rule->before, job->after = rule->after;
+    return most <= rule->longest && longest <= job->width && (shortest == job->width || rule->can_pad) && job->width <= rule->most_cells / job->rows;
+}
