@@ -35,6 +35,7 @@ setup(
     include_package_data=False,
     ext_modules=[
         extension("gputok.kernels.native._native", "kernels/native"),
+        extension("gputok.data.datasets._tiling", "gputok/data/datasets"),
         extension("gputok.data.draws._mixing", "gputok/data/draws"),
         extension("gputok.io.gather._gather", "gputok/io/gather"),
         extension("gputok.io.sequences._scan", "gputok/io/sequences"),

@@ -17,7 +17,7 @@ from torch import Tensor
 from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
 from gputok.data.origins import Origin, traced, with_insertions_marked
 from gputok.io.arrays import Ids, Integers
-from gputok.io.gather import copy_windows, cut_spans, reverse_spans, row_reader
+from gputok.io.gather import copy_windows, cut_rows, reverse_spans, row_reader
 from gputok.io.genome.base import PLAIN, stack_layouts
 from gputok.io.lists import Lists
 from gputok.io.shards.manifest import Manifest
@@ -268,7 +268,10 @@ class Sequences:
         own = self if self.present is None and self.rna is None and self.data.is_cpu else self.plain()
         starts, lengths, _, minus = own.columns()
         data = own.data if own.data.is_cpu else own.data.cpu()
-        return cut_spans(data.numpy(), starts.ravel(), lengths.ravel(), minus.ravel(), COMPLEMENT)
+        texts = cut_rows([data.numpy()], starts.ravel(), lengths.ravel(), None, minus.ravel(), COMPLEMENT)
+        if len(texts) < len(starts):
+            raise IndexError("a span lies outside its data")
+        return texts
 
     def id_rows(self, stored: Stored) -> list[Ids]:
         """Each row of stored ids on its own, knowing its corpus."""

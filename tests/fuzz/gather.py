@@ -90,7 +90,7 @@ def _check_spans(choices, content):
         (content + b"T").find(b"T", min(places[0][0], len(content))) if places[0][0] >= 0 else len(content)
     )
     minus = np.array([choices.below(2) for _ in spans], np.bool_)
-    assert gather.cut_spans(data, starts[:count], lengths[:count], minus, COMPLEMENT) == [
+    assert gather.cut_rows([data], starts[:count], lengths[:count], None, minus, COMPLEMENT) == [
         span[::-1].translate(COMPLEMENT) if is_minus else span
         for span, is_minus in zip(spans, minus, strict=True)
     ]

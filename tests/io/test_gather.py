@@ -27,7 +27,7 @@ def test_a_minus_strand_is_turned_whatever_byte_it_holds():
     bases = bytes(random.Random(0).choices(b"ACGTacgt", k=50))
     for at, byte in product((0, 1, 17, 33, 34, 49), range(256)):
         text = bases[:at] + bytes([byte]) + bases[at + 1 :]
-        turned = gather.cut_spans(text, numbers(0), numbers(50), np.array([True]), COMPLEMENT)
+        turned = gather.cut_rows([text], numbers(0), numbers(50), None, np.array([True]), COMPLEMENT)
         assert turned == [text[::-1].translate(COMPLEMENT)]
 
 

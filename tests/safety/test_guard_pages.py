@@ -10,6 +10,7 @@ import torch
 from safety.kit import IS_SANITIZED, every_kind, in_child
 from support.specimens import generated_dna
 
+from gputok.data.datasets import _tiling
 from gputok.data.draws import _mixing
 from gputok.io.gather import _gather
 from gputok.io.sequences import _scan
@@ -78,5 +79,5 @@ def test_lengths_and_ids_at_the_edge():
 
 @pytest.mark.skipif(not IS_SANITIZED, reason="for sanitized.sh")
 def test_the_sanitized_build_is_the_one_that_runs():
-    for module in (_native, _gather, _mixing, _scan):
+    for module in (_native, _gather, _mixing, _scan, _tiling):
         assert b"__asan_report" in Path(module.__file__).read_bytes()

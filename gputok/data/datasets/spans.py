@@ -12,7 +12,7 @@ from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
 from gputok.data.datasets.resident import ResidentGenomes
 from gputok.data.raw_batch import Sequences
 from gputok.io.arrays import Bytes, Integers
-from gputok.io.gather import cut_spans, reverse_spans
+from gputok.io.gather import reverse_spans
 from gputok.io.genome import Genome
 from gputok.io.intervals.regions import Regions
 from gputok.io.unread import Unread
@@ -37,16 +37,15 @@ def read_genome(
 
 def cut_windows(genome: Genome, found: Regions, length: int, may_pad: bool) -> list[bytes]:
     """The same, each on its own, for windows of one length."""
-    (starts, lengths), limits = _end_to_end(len(found.starts), length), found.ends if may_pad else None
-    if any(found.minus.tolist()) and any(genome.are_rna(found.contigs).tolist()):
+    lengths, limits = _repeated(length, len(found.starts)), found.ends if may_pad else None
+    if True in found.minus.tobytes() and genome.has_rna(found.contigs):
         return read_genome(genome, found.contigs, found.starts, lengths, found.minus, limits).texts()
-    bases = genome.fetch(found.contigs, found.starts, lengths, limits)
-    return cut_spans(bases, starts, lengths, found.minus, COMPLEMENT)
+    return genome.cut(found.contigs, found.starts, lengths, limits, found.minus, COMPLEMENT)
 
 
 @lru_cache(16)
-def _end_to_end(count: int, length: int) -> tuple[Integers, Integers]:
-    return np.arange(count) * length, np.full(count, length)
+def _repeated(length: int, count: int) -> Integers:
+    return np.full(count, length)
 
 
 def resident_spans(resident: Resident, genome: Genome, found: Regions, lengths: Integers) -> Sequences:

@@ -2,55 +2,62 @@
 
 from __future__ import annotations
 
+from array import array
+
 import numpy as np
 
+from gputok.data.datasets import _tiling
 from gputok.io.arrays import LOWER_CASE_BIT, Integers
 from gputok.io.genome import Genome
 from gputok.io.genome.base import CHUNK
 from gputok.io.intervals.regions import Regions, merge_ranges
-from gputok.tiling import Edge, count_tiles, locate_tiles
+from gputok.tiling import Edge, count_tiles
+
+# The most that a window shifts and the key of that draw; the probability that it changes strand, and its key.
+Moves = tuple[int, int, float, int]
+_NO_MOVES = (0, 0, 0.0, 0)
 
 
 class Tiling:
     """Windows of `length` bases, one every `stride`, from the start of each interval."""
 
-    def __init__(self, intervals: Regions, length: int, stride: int, edge: Edge) -> None:
+    def __init__(self, genome: Genome, intervals: Regions, length: int, stride: int, edge: Edge) -> None:
         self.intervals, self.length, self.stride, self.edge = intervals, length, stride, edge
+        self._genome = genome
         counts = count_tiles(intervals.ends - intervals.starts, length, stride, edge)
         self._firsts = np.concatenate([[0], np.cumsum(counts)])
+        numbers = (self._firsts, intervals.contigs, intervals.starts, intervals.ends)
+        firsts, contigs, starts, ends = (np.ascontiguousarray(column, np.int64) for column in numbers)
+        minus = np.ascontiguousarray(intervals.minus, np.bool_)
+        self._tiles = (length, stride, edge == "shift", firsts, contigs, starts, ends, minus, genome.lengths)
         # Where each range of tiles that is left out starts and ends.
         self.skipped = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self._skip(*self.skipped)
+        self._every_tile = self._runs
 
     def _skip(self, starts: Integers, ends: Integers) -> None:
         """Leaves out these ranges of tiles too. The tiles that are kept are the windows, and come in runs."""
         self.skipped = starts, ends = merge_ranges(*map(np.append, self.skipped, (starts, ends)))
-        # For each run: how many tiles were skipped before it, and the number of its first window.
-        self._run_skips = np.append(0, np.cumsum(ends - starts))
-        self._run_firsts = np.append(0, ends) - self._run_skips
-        self.count = int(self._firsts[-1] - self._run_skips[-1])
+        # For each run: the number of its first window, and how many tiles were skipped before it.
+        skips = np.append(0, np.cumsum(ends - starts))
+        self.count = int(self._firsts[-1] - skips[-1])
+        self._runs = (self.count, np.append(0, ends) - skips, skips)
 
-    def place(self, windows: Integers) -> tuple[Integers, Integers]:
-        """Each window's interval and start."""
-        if self.count < self._firsts[-1]:
-            windows = windows + self._run_skips[self._run_firsts.searchsorted(windows, "right") - 1]
-        return self._place_tiles(windows)
+    def locate(
+        self, windows: Integers | array[int], moves: Moves = _NO_MOVES, counts_skipped: bool = False
+    ) -> tuple[Regions, Integers]:
+        """The windows without their padding, and the interval that each is a tile of."""
+        found, minus = np.empty((4, len(windows)), np.int64), np.empty(len(windows), np.bool_)
+        _tiling.locate(windows, self._every_tile if counts_skipped else self._runs, self._tiles, moves, found, minus)
+        return Regions(found[0], found[1], found[2], minus), found[3]
 
     def has_padding(self) -> bool:
-        tiles = self._firsts[1:][np.diff(self._firsts) > 0] - 1
-        intervals, starts = self._place_tiles(tiles)
-        return bool((starts + self.length > self.intervals.ends[intervals]).any())
+        lasts, _ = self.locate(self._firsts[1:][np.diff(self._firsts) > 0] - 1, counts_skipped=True)
+        return bool((lasts.ends - lasts.starts < self.length).any())
 
-    def _place_tiles(self, tiles: Integers) -> tuple[Integers, Integers]:
-        intervals, offsets = locate_tiles(self._firsts, tiles, self.stride)
-        starts = self.intervals.starts[intervals] + offsets
-        if self.edge == "shift":
-            starts = np.minimum(starts, self.intervals.ends[intervals] - self.length)
-        return intervals, starts
-
-    def skip_overlaps(self, avoided: Regions, genome: Genome, max_shift: int) -> None:
+    def skip_overlaps(self, avoided: Regions, max_shift: int) -> None:
         """Drops the windows that a shift could bring into `avoided`."""
-        owners, lows, highs = self.intervals.widened(max_shift).overlaps(avoided, genome)
+        owners, lows, highs = self.intervals.widened(max_shift).overlaps(avoided, self._genome)
         starts, ends = self.intervals.starts[owners], self.intervals.ends[owners]
         lows, highs, counts = lows - max_shift, highs + max_shift, np.diff(self._firsts)[owners]
         # The first tile that ends after `lows`, and the first that starts at `highs` or later.
@@ -61,7 +68,7 @@ class Tiling:
             self._firsts[owners] + firsts.clip(0, counts), self._firsts[owners] + stops.clip(0, counts)
         )
 
-    def skip_unknown(self, genome: Genome, max_n_fraction: float) -> None:
+    def skip_unknown(self, max_n_fraction: float) -> None:
         """Drops the windows with more than this share of N, padding included. It reads every interval."""
         # Where skipping starts and stops, in turn.
         changes = []
@@ -69,15 +76,15 @@ class Tiling:
         tile = 0
         while tile < self._firsts[-1]:
             tiles = np.arange(tile, min(tile + tiles_per_read, self._firsts[-1]))
-            skipped = self._count_unknown(genome, tiles) / self.length > max_n_fraction
+            skipped = self._count_unknown(tiles) / self.length > max_n_fraction
             changes.append(tile + np.flatnonzero(np.diff(skipped, prepend=False, append=False)))
             tile += len(skipped)
         self._skip(*np.concatenate(changes).reshape(-1, 2).T)
 
-    def _count_unknown(self, genome: Genome, tiles: Integers) -> Integers:
+    def _count_unknown(self, tiles: Integers) -> Integers:
         """For as many of the first `tiles` as one chunk of bases covers."""
-        intervals, starts = self._place_tiles(tiles)
-        ends = np.minimum(starts + self.length, self.intervals.ends[intervals])
+        found, intervals = self.locate(tiles, counts_skipped=True)
+        starts, ends = found.starts, found.ends
         # Tiles that touch are read as one stretch, and the stretches are joined.
         previous_ends = np.roll(ends, 1)
         opens = (np.diff(intervals, prepend=-1) != 0) | (starts > previous_ends)
@@ -85,9 +92,7 @@ class Tiling:
         count = int(joined_ends.searchsorted(CHUNK + self.length, "right"))
         firsts = np.flatnonzero(opens[:count])
         lasts = np.append(firsts[1:], count) - 1
-        bases = genome.fetch(
-            self.intervals.contigs[intervals[firsts]], starts[firsts], ends[lasts] - starts[firsts]
-        )
+        bases = self._genome.fetch(found.contigs[firsts], starts[firsts], ends[lasts] - starts[firsts])
         unknown = np.flatnonzero(bases | LOWER_CASE_BIT == ord("n"))
         sizes, joined_ends = (ends - starts)[:count], joined_ends[:count]
         counts: Integers = unknown.searchsorted(joined_ends) - unknown.searchsorted(joined_ends - sizes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import astuple, replace
@@ -115,7 +116,7 @@ class Windows(SequenceDataset[Any]):
             if not len(self._rows):
                 raise ValueError(f"contigs= and exclude= leave nothing of {self._genome.path}")
             intervals = intervals.take(self._rows)
-        self._tiling = Tiling(intervals, self._length, stride, edge)
+        self._tiling = Tiling(self._genome, intervals, self._length, stride, edge)
         if not len(self):
             longest = (intervals.ends - intervals.starts).max(initial=0)
             raise ValueError(
@@ -128,7 +129,7 @@ class Windows(SequenceDataset[Any]):
         if self._flip_probability or intervals.minus.any():
             refuse_protein(self._genome, "the minus strand")
         if max_n_fraction < 1:
-            self._tiling.skip_unknown(self._genome, max_n_fraction)
+            self._tiling.skip_unknown(max_n_fraction)
             if not len(self):
                 raise ValueError(
                     f"every window of {self._genome.path} has more N than {max_n_fraction=}. Raise it"
@@ -137,7 +138,7 @@ class Windows(SequenceDataset[Any]):
             from gputok.io.intervals.reading import read_avoided
 
             avoided = read_avoided(avoid, self._genome, one_based)
-            self._tiling.skip_overlaps(avoided, self._genome, self._max_shift)
+            self._tiling.skip_overlaps(avoided, self._max_shift)
             if not len(self):
                 raise ValueError(f"every window overlaps {table_label(avoid)}, which avoid= leaves out")
         self._avoids = avoid is not None
@@ -162,7 +163,7 @@ class Windows(SequenceDataset[Any]):
         Raises:
             IndexError: There is no such window.
         """
-        return Interval.of(self._locate(self._checked([index]), self._current_draws())[0], self._genome)
+        return Interval.of(self._locate(array("q", [index]), self._current_draws())[0], self._genome)
 
     def genome_of(self, index: int) -> Path:
         """The file that `self[index]` comes from.
@@ -170,15 +171,16 @@ class Windows(SequenceDataset[Any]):
         Raises:
             IndexError: There is no such window.
         """
-        intervals, _ = self._tiling.place(self._checked([index]))
-        return self._genome.file_of(self._tiling.intervals.contigs[intervals[0]]).absolute()
+        found, _ = self._tiling.locate(array("q", [index]))
+        return self._genome.file_of(found.contigs.item(0)).absolute()
 
     @property
     def fixed_length(self) -> int:
         return self._length
 
     def read(self, indices: Integers, draws: Draws) -> RawBatch:
-        (found, intervals), lengths = self._locate(indices, draws), np.full(len(indices), self._length)
+        found, intervals = self._locate(np.ascontiguousarray(indices, np.int64), draws)
+        lengths = np.full(len(indices), self._length)
         if self._resident is None:
             limits = found.ends if self._tiling.edge == "pad" else None
             spans = read_genome(self._genome, found.contigs, found.starts, lengths, found.minus, limits)
@@ -193,7 +195,7 @@ class Windows(SequenceDataset[Any]):
         # A `DataLoader` asks for few windows at a time, and their raw batch would cost more than their bases.
         if self._targets is not None:
             return super()._samples(indices)
-        found, _ = self._locate(self._checked(indices), self._current_draws())
+        found, _ = self._locate(array("q", indices), self._current_draws())
         return cut_windows(self._genome, found, self._length, self._tiling.edge == "pad")
 
     def resident(self, genomes: ResidentGenomes) -> RawDataset:
@@ -201,21 +203,9 @@ class Windows(SequenceDataset[Any]):
         vars(twin)["_resident"] = genomes, genomes.reserve(self._genome, self._tiling.intervals.contigs)
         return twin
 
-    def _locate(self, indices: Integers, draws: Draws) -> tuple[Regions, Integers]:
-        """The windows without their padding, and the interval that each is a tile of."""
-        tiled = self._tiling.intervals
-        intervals, starts = self._tiling.place(indices)
-        contigs, limits, minus = tiled.contigs[intervals], tiled.ends[intervals], tiled.minus[intervals]
-        if self._max_shift:
-            # A padded window still ends where its interval does, and keeps at least one base.
-            padded = starts + self._length > limits
-            limits = np.where(padded, limits, self._genome.lengths[contigs])
-            lowest = np.maximum(starts - self._max_shift, 0)
-            highest = np.minimum(starts + self._max_shift, limits - np.where(padded, 1, self._length))
-            starts = lowest + draws.below("shift", indices, highest - lowest + 1)
-        if self._flip_probability:
-            draws.flip("strand", indices, self._flip_probability, minus)
-        return Regions(contigs, starts, np.minimum(starts + self._length, limits), minus), intervals
+    def _locate(self, indices: Integers | array[int], draws: Draws) -> tuple[Regions, Integers]:
+        shift = self._max_shift and draws.key("shift")
+        return self._tiling.locate(indices, (self._max_shift, shift, self._flip_probability, draws.key("strand")))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -49,9 +49,7 @@ class Draws:
 
     def flip(self, purpose: str, samples: Integers, probability: float, flags: NDArray[np.bool_]) -> None:
         """Negates each sample's flag with this probability."""
-        _mixing.flip(
-            np.ascontiguousarray(samples, np.int64), self.key(purpose), round(probability * 2**53), flags
-        )
+        _mixing.flip(np.ascontiguousarray(samples, np.int64), self.key(purpose), probability, flags)
 
     def shuffled(self, purpose: str, positions: Integers, count: int) -> Integers:
         """What stands at `positions` in a permutation of range(count), without building the rest of it."""

@@ -1,19 +1,11 @@
 /* The arithmetic of the draws. _mixing.pyi describes the functions. */
 #include <Python.h>
 
-#include <stdint.h>
+#include "mixing.h"
 
 #define ROUNDS 8
 /* So many values go through a round together, since each one's rounds wait for one another. */
 #define AT_ONCE 256
-
-/* SplitMix64's output at `counter`. */
-static inline uint64_t mixed(uint64_t counter, uint64_t key) {
-    uint64_t bits = counter * UINT64_C(0x9E3779B97F4A7C15) + key;
-    bits = (bits ^ bits >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
-    bits = (bits ^ bits >> 27) * UINT64_C(0x94D049BB133111EB);
-    return bits ^ bits >> 31;
-}
 
 static PyObject *scramble(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer view;
@@ -27,10 +19,11 @@ static PyObject *scramble(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *flip(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer counters, flags;
-    unsigned long long key, threshold;
-    if (!PyArg_ParseTuple(arguments, "y*KKw*", &counters, &key, &threshold, &flags)) return NULL;
+    unsigned long long key;
+    double probability;
+    if (!PyArg_ParseTuple(arguments, "y*Kdw*", &counters, &key, &probability, &flags)) return NULL;
     for (Py_ssize_t at = 0; at < Py_MIN(flags.len, counters.len / 8); at++)
-        ((uint8_t *)flags.buf)[at] ^= (mixed(((uint64_t *)counters.buf)[at], key) >> 1) % (UINT64_C(1) << 53) < threshold;
+        ((uint8_t *)flags.buf)[at] ^= flips(((uint64_t *)counters.buf)[at], key, probability);
     PyBuffer_Release(&counters);
     PyBuffer_Release(&flags);
     Py_RETURN_NONE;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
@@ -86,6 +87,10 @@ class Collator:
         self._needs_keys = objective is not None or encoding_options.get("truncation_side") == "random"  # type: ignore[comparison-overlap]
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._calls = 0
+        # A number that torch's generator fills in place. Making a tensor and reading it take longer than that.
+        self._number = array("q", [0])
+        with torch.inference_mode(False):
+            self._drawn = torch.frombuffer(self._number, dtype=torch.int64)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._arguments, "calls": self._calls}
@@ -110,15 +115,13 @@ class Collator:
         if self._text_encoder and are_bare:
             # Making a raw batch of so few samples would take as long as encoding them.
             texts = tuple(map(str.encode, samples) if str in kinds else samples)
-            # Without a seed, the keys do not depend on which samples these are.
-            indices, epoch = (np.arange(len(texts)), None) if self._seed is None else _identify(len(texts))
-            return self._text_encoder.encode_texts(texts, self._keys(b"".join(texts), indices, epoch))
+            return self._text_encoder.encode_texts(texts, self._keys(b"".join(texts), len(texts)))
         stored: Stored = frozenset()
         if not are_bare:
             stored = join_stored(sample_origin(sample).stored or None for sample in samples) or stored
         raw = self._select(from_samples(samples, stored), len(samples))
-        indices, epoch = _identify(len(samples))
-        keys = self._keys(next(iter(raw.sequences.values())).data.numpy().data, indices, epoch)
+        keys = self._keys(next(iter(raw.sequences.values())).data.numpy().data, len(samples))
+        indices, _ = _identify(len(samples))
         (built,) = self._builder.build(Block(raw, indices, keys, [0, len(samples)]))
         return next(iter(self._builder.finish(built, Draws(int(keys[0])), [0])))
 
@@ -133,14 +136,15 @@ class Collator:
             )
             raise ValueError(f"{error}. {hint}") from None
 
-    def _keys(self, data: bytes | memoryview, indices: Integers, epoch: int | None) -> NDArray[np.uint64]:
+    def _keys(self, data: bytes | memoryview, count: int) -> NDArray[np.uint64]:
         """`data` has the samples' sequences end to end."""
         if not self._needs_keys:
-            return np.zeros(len(indices), np.uint64)
+            return np.zeros(count, np.uint64)
         if self._seed is None:
-            drawn = int(torch.empty((), dtype=torch.int64, device=_CPU).random_().item())
+            self._drawn.random_()
             # With a key of 0, `rekeyed` would change nothing.
-            return rekeyed(np.arange(len(indices), dtype=np.uint64), (drawn ^ _salt(data, 512)) or 1)
+            return rekeyed(np.arange(count, dtype=np.uint64), (self._number[0] ^ _salt(data, 512)) or 1)
+        indices, epoch = _identify(count)
         if epoch is not None:
             return Draws(self._seed, epoch).bits("sample", indices)
         # A worker starts each epoch as a new copy of this collator, but with a new seed.

@@ -26,6 +26,20 @@ def copy_windows(
     It stops before one whose source is not as its layout says.
     """
 
+def cut_rows(
+    sources: list[Buffer],
+    starts: Integers,
+    lengths: Integers,
+    layouts: Integers | None,
+    minus: NDArray[Any],
+    complement: bytes,
+    /,
+) -> list[bytes]:
+    """Each window on its own, or each span if there are no layouts, up to one that cannot be read.
+
+    It is reverse-complemented where `minus` is set. `complement` is that of DNA.
+    """
+
 def row_reader(
     sources: list[Buffer], starts: Integers, lengths: Integers, layouts: Integers | None, /
 ) -> object:
@@ -44,11 +58,6 @@ def find_molecules(data: Buffer, starts: Integers, lengths: Integers, out: Bytes
 
 def reverse_spans(data: Bytes, starts: Integers, lengths: Integers, complement: bytes, /) -> None:
     """Reverse-complements each span in place."""
-
-def cut_spans(
-    data: Buffer, starts: Integers, lengths: Integers, minus: NDArray[Any], complement: bytes, /
-) -> list[bytes]:
-    """Each span on its own, reverse-complemented where `minus` is set. `complement` is that of DNA."""
 
 def find_tidy_contigs(
     data: Buffer,

@@ -48,6 +48,7 @@ bool is_tidy_contig(Source source, int64_t after, Source name, const Layout *lay
 /* rows.c */
 PyObject *copy_spans(PyObject *module, PyObject *arguments);
 PyObject *copy_windows(PyObject *module, PyObject *arguments);
+PyObject *cut_rows(PyObject *module, PyObject *arguments);
 PyObject *search_tables(PyObject *module, PyObject *arguments);
 PyObject *row_reader(PyObject *module, PyObject *arguments);
 

@@ -55,43 +55,6 @@ static PyObject *reverse_spans(PyObject *Py_UNUSED(module), PyObject *arguments)
     return release(views, COUNT(views), Py_NewRef(Py_None));
 }
 
-/* Writes the start of a reverse complement, faster than a table would, up to a letter other than A, C, G and T.
- * Returns how many it wrote. */
-static int64_t turn_bases(const char *letters, int64_t length, char *out) {
-    typedef int8_t Letters __attribute__((vector_size(16), aligned(1), may_alias));
-    typedef uint64_t Halves __attribute__((vector_size(16), aligned(1), may_alias));
-    int64_t at = 0;
-    for (; at + 16 <= length; at += 16) {
-        const Letters given = *(const Letters *)(letters + length - 16 - at), lower = given | LOWER_CASE_BIT;
-        const Letters is_weak = (lower == 'a') | (lower == 't'), is_strong = (lower == 'c') | (lower == 'g');
-        const Halves known = (Halves)(is_weak | is_strong), paired = (Halves)(given ^ (is_weak & ('A' ^ 'T')) ^ (is_strong & ('C' ^ 'G')));
-        if (~(known[0] & known[1])) break;
-        *(Halves *)(out + at) = (Halves){__builtin_bswap64(paired[1]), __builtin_bswap64(paired[0])};
-    }
-    return at;
-}
-
-static PyObject *cut_spans(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_buffer views[5], *data = views, *starts = views + 1, *lengths = views + 2, *minus = views + 3, *table = views + 4;
-    if (!PyArg_ParseTuple(arguments, "y*y*y*y*y*", data, starts, lengths, minus, table)) return NULL;
-    Py_ssize_t rows = count_spans_in(data, starts, lengths);
-    bool fits = rows >= 0 && require(minus->len == rows && table->len == 256, "the strands do not fit the spans") &&
-                require(((char *)table->buf)['A'] == 'T', "the complement must be that of DNA");
-    const char *complement = table->buf;
-    PyObject *texts = fits ? PyList_New(rows) : NULL;
-    for (Py_ssize_t row = 0; texts && row < rows; row++) {
-        const char *letters = (char *)data->buf + ((int64_t *)starts->buf)[row];
-        const int64_t length = ((int64_t *)lengths->buf)[row];
-        const bool is_minus = ((uint8_t *)minus->buf)[row];
-        PyObject *text = PyBytes_FromStringAndSize(is_minus ? NULL : letters, length);
-        char *restrict out = text ? PyBytes_AsString(text) : NULL;
-        if (out && is_minus)
-            for (int64_t at = turn_bases(letters, length, out); at < length; at++) out[at] = complement[(uint8_t)letters[length - 1 - at]];
-        if (!text || PyList_SetItem(texts, row, text)) Py_CLEAR(texts);
-    }
-    return release(views, COUNT(views), texts);
-}
-
 static PyObject *find_tidy_contigs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer views[7], *data = views, *afters = views + 1, *layouts = views + 2, *names = views + 3;
     Py_buffer *starts = views + 4, *lengths = views + 5, *out = views + 6;
@@ -128,7 +91,7 @@ static int add_types(PyObject *module) {
 #define FUNCTION(name) {#name, name, METH_VARARGS, NULL}
 static PyMethodDef functions[] = {FUNCTION(copy_spans),    FUNCTION(copy_windows),      FUNCTION(find_molecules),
                                   FUNCTION(reverse_spans), FUNCTION(find_tidy_contigs), FUNCTION(find_byte),
-                                  FUNCTION(search_tables), FUNCTION(cut_spans),         FUNCTION(row_reader),
+                                  FUNCTION(search_tables), FUNCTION(cut_rows),          FUNCTION(row_reader),
                                   {NULL, NULL, 0, NULL}};
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_types}, {0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gputok.io.gather._gather", .m_methods = functions,

@@ -29,6 +29,11 @@ static Extent find_in_rows(const RowReader *reader, int64_t row) {
     return find_row(source_at(rows, row), layout_at(rows, row), start_at(rows, row), reader->sizes[row]);
 }
 
+static inline __attribute__((always_inline)) void ask_for(const Rows *rows, int64_t row) {
+    const Extent later = row < rows->reader.count ? find_in_rows(&rows->reader, row) : (Extent){0, 0};
+    for (size_t at = 0; at < LESSER(later.size, PREFETCHED); at += CACHE_LINE) __builtin_prefetch((const void *)(later.address + at));
+}
+
 static PyObject *close_rows(Rows *rows, PyObject *result) {
     release(rows->sources, (size_t)rows->source_count, NULL);
     PyMem_Free(rows->sources);
@@ -64,10 +69,7 @@ static PyObject *copy_rows(PyObject *arguments, const char *format, size_t layou
         size = rows.reader.sizes[row];
         if (!layout_size && !holds(source_at(&rows, row), start_at(&rows, row), size)) break;
         if (!(fits = holds(source_of(&out), done, size))) break;
-        if (row + ROWS_AHEAD < rows.reader.count) {
-            const Extent later = find_in_rows(&rows.reader, row + ROWS_AHEAD);
-            for (size_t at = 0; at < LESSER(later.size, PREFETCHED); at += CACHE_LINE) __builtin_prefetch((const void *)(later.address + at));
-        }
+        ask_for(&rows, row + ROWS_AHEAD);
         if (!size) continue;
         uint8_t *place = (uint8_t *)out.buf + done;
         const uint8_t *found = read_row(&rows.reader, row, size, place);
@@ -81,6 +83,63 @@ static PyObject *copy_rows(PyObject *arguments, const char *format, size_t layou
 
 PyObject *copy_spans(PyObject *Py_UNUSED(module), PyObject *arguments) { return copy_rows(arguments, "O!y*y*w*", 0); }
 PyObject *copy_windows(PyObject *Py_UNUSED(module), PyObject *arguments) { return copy_rows(arguments, "O!y*y*w*y*", sizeof(Layout)); }
+
+/* Writes the start of a reverse complement, faster than a table would, up to a letter other than A, C, G and T.
+ * Returns how many it wrote. */
+static int64_t turn_bases(const uint8_t *letters, int64_t length, uint8_t *out) {
+    typedef int8_t Letters __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef uint64_t Halves __attribute__((vector_size(16), aligned(1), may_alias));
+    int64_t at = 0;
+    for (; at + 16 <= length; at += 16) {
+        const Letters given = *(const Letters *)(letters + length - 16 - at), lower = given | LOWER_CASE_BIT;
+        const Letters is_weak = (lower == 'a') | (lower == 't'), is_strong = (lower == 'c') | (lower == 'g');
+        const Halves known = (Halves)(is_weak | is_strong), paired = (Halves)(given ^ (is_weak & ('A' ^ 'T')) ^ (is_strong & ('C' ^ 'G')));
+        if (~(known[0] & known[1])) break;
+        *(Halves *)(out + at) = (Halves){__builtin_bswap64(paired[1]), __builtin_bswap64(paired[0])};
+    }
+    return at;
+}
+
+/* Writes each row to its place, by way of `room` if it is to be turned. Returns how many it could read. */
+static int64_t write_rows(const Rows *rows, const uint8_t *minus, const uint8_t *complement, uint8_t *const *places, uint8_t *room) {
+    for (int64_t row = 0; row < rows->reader.count; row++) {
+        ask_for(rows, row + ROWS_AHEAD);
+        const int64_t size = rows->reader.sizes[row];
+        uint8_t *out = places[row];
+        const uint8_t *found = read_row(&rows->reader, row, size, minus[row] ? room : out);
+        if (!found) return row;
+        if (minus[row]) for (int64_t at = turn_bases(found, size, out); at < size; at++) out[at] = complement[found[size - 1 - at]];
+        else if (found != out) memcpy(out, found, (size_t)size);
+    }
+    return rows->reader.count;
+}
+
+PyObject *cut_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *sources, *texts = NULL;
+    Rows rows = {0};
+    Py_buffer views[2], *minus = views, *table = views + 1;
+    if (!PyArg_ParseTuple(arguments, "O!y*y*z*y*y*", &PyList_Type, &sources, &rows.starts, &rows.lengths, &rows.extra, minus, table)) return NULL;
+    if (open_rows(&rows, sources, rows.extra.obj ? sizeof(Layout) : 0) && require(minus->len == rows.reader.count, "the strands do not fit the rows") &&
+        require(table->len == 256 && ((char *)table->buf)['A'] == 'T', "the complement must be that of DNA"))
+        texts = PyList_New(rows.reader.count);
+    int64_t count = rows.reader.count, longest = 0;
+    for (int64_t row = 0; texts && row < count; row++) {
+        const int64_t size = rows.reader.sizes[row];
+        PyObject *text = require(size >= 0, "a length is negative") ? PyBytes_FromStringAndSize(NULL, size) : NULL;
+        if (!text || PyList_SetItem(texts, row, text)) Py_CLEAR(texts);
+        longest = GREATER(longest, size);
+    }
+    uint8_t **places = texts ? PyMem_Malloc((size_t)count * sizeof *places + (size_t)longest) : NULL;
+    if (places) {
+        for (int64_t row = 0; row < count; row++) places[row] = (uint8_t *)PyBytes_AsString(PyList_GetItem(texts, row));
+        Py_BEGIN_ALLOW_THREADS
+        count = write_rows(&rows, minus->buf, table->buf, places, (uint8_t *)(places + count));
+        Py_END_ALLOW_THREADS
+    }
+    if (texts && (places ? PyList_SetSlice(texts, count, PY_SSIZE_T_MAX, NULL) : !PyErr_NoMemory())) Py_CLEAR(texts);
+    PyMem_Free(places);
+    return release(views, COUNT(views), close_rows(&rows, texts));
+}
 
 static void free_reader(PyObject *capsule) {
     Rows *rows = PyCapsule_GetPointer(capsule, ROW_READER);

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputok.io.arrays import Buffer, Bytes, Integers
-from gputok.io.gather import DNA, RNA, UNKNOWN, copy_windows, find_molecules, row_reader
+from gputok.io.gather import DNA, RNA, UNKNOWN, copy_windows, cut_rows, find_molecules, row_reader
 from gputok.io.unread import Opener, Unread
 
 CHUNK = 1 << 22
@@ -98,11 +98,20 @@ class Genome(ABC):
         """
         starts, lengths, layouts = self._described(contigs, starts, lengths, limits)
         sources = self.sources(contigs, starts, lengths, layouts, once)
-        # Python sums a few numbers faster than NumPy does.
-        bases = np.empty(sum(lengths.tolist()) if len(lengths) <= 128 else lengths.sum(), np.uint8)
+        bases = np.empty(lengths.sum(), np.uint8)
         if (done := copy_windows(sources, starts, lengths, bases, layouts)) < len(lengths):
             raise self.misfit(int(contigs[done]))
         return bases
+
+    def cut(
+        self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None, minus: NDArray[np.bool_], complement: bytes
+    ) -> list[bytes]:
+        """The same windows, each on its own, and turned round as DNA where `minus` is set."""
+        described = self._described(contigs, starts, lengths, limits)
+        texts = cut_rows(self.sources(contigs, *described, False), *described, minus, complement)
+        if len(texts) < len(contigs):
+            raise self.misfit(int(contigs[len(texts)]))
+        return texts
 
     def find(self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None) -> Unread:
         """The same windows, to be read later."""
@@ -146,6 +155,13 @@ class Genome(ABC):
 
     def are_rna(self, contigs: Integers) -> NDArray[np.bool_]:
         """Whether each is written with U and no T. One with neither goes by most of the others."""
+        is_rna: NDArray[np.bool_] = self._molecules_of(contigs) == RNA
+        return is_rna
+
+    def has_rna(self, contigs: Integers) -> bool:
+        return RNA in self._molecules_of(contigs).tobytes()
+
+    def _molecules_of(self, contigs: Integers) -> Bytes:
         molecules = self._molecules.take(contigs)
         if UNKNOWN in molecules.tobytes():
             unknown = np.unique(contigs[molecules == UNKNOWN])
@@ -153,8 +169,7 @@ class Genome(ABC):
                 found = self._probe(new)
                 self._molecules[new] = found if found.all() else np.where(found, found, self._usual_molecule)
             molecules = self._molecules.take(contigs)
-        is_rna: NDArray[np.bool_] = molecules == RNA
-        return is_rna
+        return molecules
 
     @cached_property
     def _molecules(self) -> Bytes:
