@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from gputok.bases import COMPLEMENT, RNA_COMPLEMENT
 from gputok.data.origins import Origin, traced, with_insertions_marked
-from gputok.io.arrays import Ids, Integers
+from gputok.io.arrays import Buffer, Ids, Integers
 from gputok.io.gather import copy_windows, cut_rows, reverse_spans, row_reader
 from gputok.io.genome.base import PLAIN, stack_layouts
 from gputok.io.lists import Lists
@@ -257,11 +256,12 @@ class Sequences:
         longest, capacity = int(own.lengths.max()), int(own.lengths.sum())
         return Spans(own.data, starts, lengths, longest, capacity, own.strands, own.alphabet)
 
-    def opener(self, rows: slice) -> Opener:
-        """For the native back end to read these rows itself, as they stand on the plus strand."""
+    def opener(self) -> Opener:
+        """For the native back end to read the rows itself, as they stand on the plus strand."""
         if isinstance(self.source, Unread):
-            return self.source.opener(rows)
-        return partial(row_reader, [self.source.numpy()], self.starts[rows], self.lengths[rows], None)
+            return self.source.opener()
+        sources: list[Buffer] = [self.source.numpy()]
+        return lambda rows: row_reader(sources, self.starts[rows], self.lengths[rows], None)
 
     def texts(self) -> list[bytes]:
         """Each sequence on its own."""

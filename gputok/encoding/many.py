@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
-from itertools import repeat
-from typing import Any
+from itertools import pairwise, repeat
 
 import numpy as np
 
 from gputok.encoding.batch import Batch
 from gputok.encoding.encoder import Encoder
 from gputok.encoding.options import Request
-from gputok.encoding.outputs import row_entries
 from gputok.encoding.planning import plan_each
-from gputok.kernels.contract import Layout, Spans, Strands
-from gputok.kernels.device import CPU
+from gputok.kernels.contract import Spans, Strands
+from gputok.kernels.native._native import Placer
 from gputok.kernels.native.backend import NativePart, NativeTokens
 from gputok.kernels.tables import Int64s
 
@@ -33,7 +31,7 @@ def expect_all(
 
     `item_size` is that of stored ids, or 0 for text.
     """
-    if request.numpy or not request.placer or (encoder.guard.proofreads and not item_size):
+    if not _placer_with_rule(request) or (encoder.guard.proofreads and not item_size):
         return None
     counts, longest = lengths, int(lengths.max())
     if not item_size and encoder.direct_ids[ord("A")] < 0:
@@ -49,46 +47,25 @@ def expect_all(
 
 
 def place_each(
-    encoder: Encoder,
-    whole: NativeTokens,
-    request: Request,
-    keys: Int64s,
-    bounds: list[int],
-    readers: Iterable[object] | None = None,
+    encoder: Encoder, whole: NativeTokens, request: Request, keys: Int64s, bounds: list[int]
 ) -> Iterator[Batch]:
-    """Batch i has the texts from bounds[i] up to bounds[i + 1], in memory of its own.
+    """Batch i has the texts from bounds[i] up to bounds[i + 1], in memory of its own."""
+    firsts, ends, counts = bounds[:-1], bounds[1:], cache(whole.counts)
 
-    Tokens from `expect_all` need a reader for each batch, and a batch that is not as expected comes empty.
-    """
-    placer, firsts, ends = None if request.numpy else request.placer, bounds[:-1], bounds[1:]
-    counts, each_reader = cache(whole.counts), readers or repeat(None)
+    def planned(first: int, end: int, plan: Int64s | None = None) -> Batch:
+        part, own_keys = NativePart(whole.core, first, counts()[first:end]), keys[first:end]
+        layout = encoder.plan(encoder.host, part, end - first, request, own_keys, plan)
+        return encoder.assemble(part, layout, (), request, own_keys)
 
-    def planned(first: int, end: int, plan: Int64s | None = None) -> tuple[NativePart, Layout]:
-        part = NativePart(whole.core, first, counts()[first:end])
-        return part, encoder.plan(encoder.host, part, end - first, request, keys[first:end], plan)
-
-    def in_python(first: int, end: int, plan: Int64s | None = None) -> Batch:
-        return Batch() if readers else encoder.assemble(*planned(first, end, plan), (), request, keys[first:end])
-
-    if placer and request.rule:
+    if placer := _placer_with_rule(request):
         place, core, all_keys = placer.place, whole.core, keys.data
         return (
-            place(core, end - first, all_keys, first, reader) or in_python(first, end)
-            for first, end, reader in zip(firsts, ends, each_reader, strict=False)
+            place(core, end - first, all_keys, first, None) or planned(first, end)
+            for first, end in pairwise(bounds)
         )
     has_plans = request.needs_plan and not request.overflow
-    plans = plan_each(request, counts(), keys, bounds) if has_plans else repeat(None)
-    if not placer:
-        return map(in_python, firsts, ends, plans)
-    # Writing a batch empties the caches, and Python then runs several times slower. So plan all first.
-    layouts = [layout for _, layout in map(planned, firsts, ends, plans)]
-    own_keys = map(keys.data.__getitem__, map(slice, firsts, ends))
-    batches = map(placer.place, repeat(whole.core), layouts, own_keys, firsts, each_reader)
-    return map(_completed, batches, [row_entries(request, layout, CPU) for layout in layouts])
+    return map(planned, firsts, ends, plan_each(request, counts(), keys, bounds) if has_plans else repeat(None))
 
 
-def _completed(batch: Batch | None, entries: dict[str, Any]) -> Batch:
-    if batch is None:
-        return Batch()
-    batch.update(entries)
-    return batch
+def _placer_with_rule(request: Request) -> Placer[Batch] | None:
+    return request.placer if request.rule and not request.numpy else None

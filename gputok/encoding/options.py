@@ -126,9 +126,9 @@ class Request:
     @cached_property
     def rule(self) -> Rule | None:
         """By which `placer` lays out most batches itself."""
-        if self.needs_plan or self.lengths:
+        if self.is_pair or self.cuts_at_random or self.lengths:
             return None
-        before, _, after = self.template_sizes
+        (before, _, after), packed = self.template_sizes, self.shape == "packed"
         longest = self.longest_expected - self.fixed
         return Rule(
             self.width if self.shape == "max_length" else -1,
@@ -139,8 +139,9 @@ class Request:
             before,
             after,
             self.keep_tail,
-            self.pad_left,
+            self.pad_left and not packed,
             self.can_pad,
+            packed,
         )
 
     @cached_property

@@ -15,7 +15,7 @@ from gputok.encoding.planning import row_keys, row_lengths
 from gputok.kernels import contract as c
 from gputok.kernels.contract import Layout, Outputs, Placed, Tokens
 from gputok.kernels.device import CPU, download, upload
-from gputok.kernels.native.backend import NativeTokens
+from gputok.kernels.native.backend import NativePart, NativeTokens
 from gputok.kernels.tables import Int64s
 
 
@@ -55,8 +55,8 @@ def assemble(
     find_offsets: Callable[[Tensor], Tensor],
 ) -> Batch:
     """`keys` has one for each sample, if the request's objective draws."""
-    if type(tokens) is NativeTokens and request.placer:
-        batch = request.placer.place(tokens.core, layout, keys, 0, None)
+    if isinstance(tokens, NativeTokens | NativePart) and request.placer:
+        batch = request.placer.place(tokens.core, layout, keys, tokens.first, None)
         assert batch is not None
         batch.update(row_entries(request, layout, CPU))
         return batch
@@ -97,7 +97,7 @@ def row_entries(
         on_host = c.row_bounds(layout)
         bounds = upload(on_host, device) if bounds is None else bounds
         longest = int((on_host[1:] - on_host[:-1]).max(initial=0))
-        entries.update(cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, max_length_q=longest, max_length_k=longest)
+        entries.update(zip(c.BOUND_NAMES, (bounds, bounds, longest, longest), strict=True))
     if request.lengths:
         lengths = row_lengths(plan)
         is_padded = request.shape in ("longest", "max_length")

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from gputok.io.arrays import Integers
 
-# Checks the files, and gives a `row_reader` of them.
-Opener = Callable[[], object]
+# Checks the files, and gives a `row_reader` of some of the rows.
+Opener = Callable[[slice], object]
 
 
 class Unread(NamedTuple):
@@ -33,5 +33,5 @@ class Unread(NamedTuple):
         """The rows end to end."""
         return self.fetch(*self.columns)
 
-    def opener(self, rows: slice) -> Opener:
-        return self.opener_of(*self.take(rows).columns)
+    def opener(self) -> Opener:
+        return self.opener_of(*self.columns)

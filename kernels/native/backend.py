@@ -58,10 +58,12 @@ class Rule(NamedTuple):
     keep_tail: bool
     pad_left: bool
     can_pad: bool
+    packed: bool
 
 
 class NativeTokens:
     __slots__ = ("_watch", "core", "extremes")
+    first = 0
 
     def __init__(self, core: _native.Tokens, watch: int = 0) -> None:
         self.core, self._watch = core, watch
@@ -95,9 +97,9 @@ class NativeTokens:
 
 
 class NativePart(NamedTuple):
-    """The texts of `whole` from `first` on, to be planned and placed on their own."""
+    """The texts of `core` from `first` on, to be planned and placed on their own."""
 
-    whole: _native.Tokens
+    core: _native.Tokens
     first: int
     own_counts: Int64s
 
@@ -112,7 +114,7 @@ class NativePart(NamedTuple):
         return {}
 
     def place(self, layout: Layout, outputs: Outputs) -> Placed:
-        return _place(self.whole, self.first, layout, outputs)
+        return _place(self.core, self.first, layout, outputs)
 
 
 def _place(tokens: _native.Tokens, first: int, layout: Layout, outputs: Outputs) -> Placed:
@@ -139,7 +141,7 @@ def placer_of(
     if extras:
         (name, channel), *rest = extras
         more = placer_of(Outputs(channel), (name,), kind, extras=rest)
-    return _native.Placer(*flat, objective and _flat_objective(objective), names, kind, from_dlpack, rule, more)
+    return _native.Placer(*flat, objective and _flat_objective(objective), names, c.BOUND_NAMES, kind, from_dlpack, rule, more)
 
 
 def _flat_objective(objective: c.Objective) -> tuple[object, ...]:

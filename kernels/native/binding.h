@@ -62,13 +62,16 @@ void free_derived_tables(Tables *tables);
 /* layouts.c. `Rule` is that of backend.py. If there is none, its `multiple` stays 0. */
 typedef struct {
     long long width, multiple, budget, longest, most_cells, before, after;
-    int keep_tail, pad_left, can_pad;
+    int keep_tail, pad_left, can_pad, packed;
 } Rule;
 bool read_rule(PyObject *tuple, Rule *rule);
 /* Both fill in the job's layout. The caller releases `plan`. */
 bool read_layout(PyObject *layout, Placement *job, Py_buffer *plan);
 /* From the job's `texts` and `rows`. False if the rule does not cover them. */
-bool lay_out(const Rule *rule, Placement *job);
+bool lay_out(const Rule *rule, Placement *job, Buffer *plan);
+/* `row_bounds` of ../contract.py. Writing them returns the length of the longest row. */
+int64_t count_bounds(const Placement *job);
+int64_t write_bounds(const Placement *job, int32_t *bounds);
 
 /* tensors.c. A DLPack capsule of an empty tensor of up to three dimensions, in a pooled buffer. */
 typedef struct { uint8_t code, bits; uint16_t lanes; } ItemType;

@@ -14,8 +14,8 @@ enum { SIGNED, UNSIGNED, FLOAT }; /* DLPack's codes */
 
 typedef struct Placer {
     PyObject_HEAD
-    PyObject *arguments; /* keeps the next four alive */
-    PyObject *names, *make_dict, *from_capsule;
+    PyObject *arguments; /* keeps the next five alive */
+    PyObject *names, *bound_names, *make_dict, *from_capsule;
     const struct Placer *next; /* writes more outputs for the same layout; or NULL */
     Rule rule;
     int kind, item_size;
@@ -72,8 +72,8 @@ static bool read_objective(PyObject *tuple, Placer *self) {
 static bool read_outputs(PyObject *args, Placer *self) {
     PyObject *values, *objective, *rule, *next;
     int is_signed, wants_mask, wants_positions;
-    if (!PyArg_ParseTuple(args, "iO!ipppOO!OOOO", &self->kind, &PyTuple_Type, &values, &self->item_size, &is_signed, &wants_mask, &wants_positions,
-                          &objective, &PyTuple_Type, &self->names, &self->make_dict, &self->from_capsule, &rule, &next) ||
+    if (!PyArg_ParseTuple(args, "iO!ipppOO!O!OOOO", &self->kind, &PyTuple_Type, &values, &self->item_size, &is_signed, &wants_mask, &wants_positions,
+                          &objective, &PyTuple_Type, &self->names, &PyTuple_Type, &self->bound_names, &self->make_dict, &self->from_capsule, &rule, &next) ||
         !require((self->value_count = PyTuple_Size(values)) <= MOST_VALUES, "the values do not fit the template") ||
         !require(next == Py_None || Py_TYPE(next) == Py_TYPE((PyObject *)self), "only a Placer can come next"))
         return false;
@@ -98,6 +98,21 @@ static void free_placer(Placer *self) {
     free_instance((PyObject *)self);
 }
 
+/* Takes the capsule over. */
+static PyObject *tensor_of(const Placer *self, PyObject *capsule) {
+    PyObject *tensor = PyObject_CallFunctionObjArgs(self->from_capsule, capsule, NULL);
+    Py_DECREF(capsule);
+    return tensor;
+}
+
+/* Takes the value over, which is NULL after an error, and puts it under `count` of the names. */
+static bool put(PyObject *named, PyObject *names, Py_ssize_t first, Py_ssize_t count, PyObject *value) {
+    bool ok = value;
+    for (PyObject *name; ok && count--; first++) ok = (name = PyTuple_GetItem(names, first)) && !PyDict_SetItem(named, name, value);
+    Py_XDECREF(value);
+    return ok;
+}
+
 /* Puts empty tensors in `named`, and their memory in `memory`. */
 static bool add_outputs(const Placer *self, const Placement *job, PyObject *named, void **memory) {
     const int64_t shape[] = {job->packed ? 1 : job->rows, job->width, 2};
@@ -108,14 +123,17 @@ static bool add_outputs(const Placer *self, const Placement *job, PyObject *name
     for (int which = OUTPUTS - 1; ok && which >= 0; which--)
         if (self->types[which].bits) ok = (capsules[which] = new_capsule(self->types[which], 2 + (self->kind == OFFSETS), shape, &memory[which]));
     for (int which = 0; which < OUTPUTS; which++) {
-        if (!capsules[which]) continue;
-        PyObject *name = ok ? PyTuple_GetItem(self->names, which) : NULL;
-        PyObject *tensor = name ? PyObject_CallFunctionObjArgs(self->from_capsule, capsules[which], NULL) : NULL;
-        ok = tensor && !PyDict_SetItem(named, name, tensor);
-        Py_XDECREF(tensor);
-        Py_DECREF(capsules[which]);
+        if (ok && capsules[which]) ok = put(named, self->names, which, 1, tensor_of(self, capsules[which]));
+        else Py_XDECREF(capsules[which]);
     }
     return ok;
+}
+
+static bool add_bounds(const Placer *self, const Placement *job, PyObject *named) {
+    void *bounds;
+    PyObject *capsule = new_capsule((ItemType){SIGNED, 32, 1}, 1, (int64_t[]){count_bounds(job)}, &bounds);
+    const int64_t longest = capsule ? write_bounds(job, bounds) : 0;
+    return capsule && put(named, self->bound_names, 0, 2, tensor_of(self, capsule)) && put(named, self->bound_names, 2, 2, PyLong_FromLongLong(longest));
 }
 
 /* False if an unread row was not as expected. */
@@ -159,6 +177,14 @@ static PyObject *new_batch(const Placer *self, const Job *job, Unread unread, co
     return named;
 }
 
+static PyObject *new_batch_by_rule(const Placer *self, const Job *job, Unread unread, Placement *rows, PyObject *keys, int64_t first_key) {
+    Buffer plan = {0};
+    PyObject *named = lay_out(&self->rule, rows, &plan) ? new_batch(self, job, unread, rows, keys, first_key) : Py_NewRef(Py_None);
+    if (named && named != Py_None && rows->packed && !add_bounds(self, rows, named)) Py_CLEAR(named);
+    return_buffer(plan);
+    return named;
+}
+
 /* The arguments are the tokens, a layout or a number of rows, the keys, the first text, and the reader. */
 static PyObject *place_tokens(Placer *self, PyObject *const *args, Py_ssize_t count) {
     if (count != 5 || Py_TYPE(args[0]) != tokens_type) return PyErr_Format(PyExc_TypeError, "place takes Tokens and four more arguments");
@@ -175,7 +201,7 @@ static PyObject *place_tokens(Placer *self, PyObject *const *args, Py_ssize_t co
         require(first >= 0 && (job.plan && !unread.reader ? 0 : job.rows) <= tokens->count - first, "no such texts")) {
         job.texts = tokens->texts + first;
         if (unread.minus) unread.minus += first;
-        named = by_rule && !lay_out(&self->rule, &job) ? Py_NewRef(Py_None) : new_batch(self, &tokens->job, unread, &job, args[2], by_rule * first);
+        named = by_rule ? new_batch_by_rule(self, &tokens->job, unread, &job, args[2], first) : new_batch(self, &tokens->job, unread, &job, args[2], 0);
     }
     PyBuffer_Release(&plan);
     return named;
@@ -204,12 +230,11 @@ static PyObject *encode_short(Placer *self, PyObject *const *args, Py_ssize_t co
     Placement job = {.texts = texts, .direct_map = &owner->tables.direct_map, .rows = PyTuple_Size(args[1])};
     const long watch = PyLong_AsLong(args[2]);
     if (PyErr_Occurred()) return NULL;
-    if (job.rows > MOST_SHORT_TEXTS) Py_RETURN_NONE;
+    if (job.rows > MOST_SHORT_TEXTS || job.rows * self->rule.width > MOST_SHORT_CELLS) Py_RETURN_NONE;
     for (int64_t row = 0; row < job.rows; row++)
         if (!read_direct(owner, PyTuple_GetItem(args[1], row), watch, MOST_SHORT_CELLS / job.rows, &texts[row])) Py_RETURN_NONE;
-    if (!lay_out(&self->rule, &job) || job.rows * job.width > MOST_SHORT_CELLS) Py_RETURN_NONE;
     /* A direct text's offsets take no room. */
-    return new_batch(self, &(Job){&owner->tables, owner->isa, .offsets = true, .threads = 1}, (Unread){0}, &job, args[3], 0);
+    return new_batch_by_rule(self, &(Job){&owner->tables, owner->isa, .offsets = true, .threads = 1}, (Unread){0}, &job, args[3], 0);
 }
 
 #define METHOD(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}

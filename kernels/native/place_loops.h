@@ -101,16 +101,6 @@ TARGET INLINE void place_padding(const Placement *job, Cursor *cursor, int64_t c
     else fill(job, job->out, cells.at, cells.count, kind == POSITIONS ? 0 : value, item_size);
 }
 
-/* The row's line of the plan, which is written to `implied` if there is no plan. */
-TARGET INLINE const int64_t *plan_of(const Placement *job, int64_t row, int64_t *implied) {
-    if (job->plan) return job->plan + row * PLAN_COLUMNS;
-    int64_t count = (int64_t)job->texts[row].tokens.count;
-    implied[FIRST_TEXT] = row;
-    implied[FIRST_KEEP] = LESSER(count, job->budget);
-    implied[FIRST_SKIP] = job->keep_tail ? count - implied[FIRST_KEEP] : 0;
-    return implied;
-}
-
 TARGET INLINE int64_t padding_of(const Placement *job, const int64_t *plan) {
     return job->packed ? 0 : job->width - (job->before + job->between + job->after) - plan[FIRST_KEEP] - plan[SECOND_KEEP];
 }

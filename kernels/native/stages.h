@@ -65,6 +65,16 @@ INLINE int64_t start_of(const Placement *job, int64_t row) {
     return job->packed && row ? job->plan[(row - 1) * PLAN_COLUMNS + ROW_END] : row * job->width;
 }
 
+/* The row's line of the plan, which is written to `implied` if there is no plan. */
+INLINE const int64_t *plan_of(const Placement *job, int64_t row, int64_t *implied) {
+    if (job->plan) return job->plan + row * PLAN_COLUMNS;
+    int64_t count = (int64_t)job->texts[row].tokens.count;
+    implied[FIRST_TEXT] = row;
+    implied[FIRST_KEEP] = LESSER(count, job->budget);
+    implied[FIRST_SKIP] = job->keep_tail ? count - implied[FIRST_KEEP] : 0;
+    return implied;
+}
+
 /* The loops that are written once for each instruction set. */
 typedef struct {
     const char *name;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import zlib
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +31,18 @@ from gputok.io.arrays import Integers
 from gputok.tokenizer import Tokenizer
 
 _CPU = torch.device("cpu")
+
+
+class _Drawn(threading.local):
+    """A number for torch's generator to fill. Making a tensor and reading it take longer than the draw."""
+
+    def __init__(self) -> None:
+        self.number = array("q", [0])
+        with torch.inference_mode(False):
+            self.tensor = torch.frombuffer(self.number, dtype=torch.int64)
+
+
+_drawn = _Drawn()
 
 
 class Collator:
@@ -87,10 +100,6 @@ class Collator:
         self._needs_keys = objective is not None or encoding_options.get("truncation_side") == "random"  # type: ignore[comparison-overlap]
         self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._calls = 0
-        # A number that torch's generator fills in place. Making a tensor and reading it take longer than that.
-        self._number = array("q", [0])
-        with torch.inference_mode(False):
-            self._drawn = torch.frombuffer(self._number, dtype=torch.int64)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._arguments, "calls": self._calls}
@@ -141,9 +150,9 @@ class Collator:
         if not self._needs_keys:
             return np.zeros(count, np.uint64)
         if self._seed is None:
-            self._drawn.random_()
+            _drawn.tensor.random_()
             # With a key of 0, `rekeyed` would change nothing.
-            return rekeyed(np.arange(count, dtype=np.uint64), (self._number[0] ^ _salt(data, 512)) or 1)
+            return rekeyed(np.arange(count, dtype=np.uint64), (_drawn.number[0] ^ _salt(data, 512)) or 1)
         indices, epoch = _identify(count)
         if epoch is not None:
             return Draws(self._seed, epoch).bits("sample", indices)

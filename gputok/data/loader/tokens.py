@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from operator import call
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from gputok.encoding.letters import INSERTIONS
 from gputok.encoding.many import expect_all, place_each, tokenize_all
 from gputok.encoding.options import Request
 from gputok.io.arrays import Integers
+from gputok.io.unread import Opener
 from gputok.kernels.contract import Spans
 from gputok.kernels.device import lend_rows
 from gputok.tokenizer import Tokenizer, data_path_of
@@ -158,7 +159,7 @@ class TokenEncoder:
         """The batches that `encode` would give, with each row read only as it is written; or None.
 
         Reading a row then overlaps with writing the one before. But a batch's shape has to be guessed, so one
-        that turns out otherwise is done again. A ValueError might come from the guess alone.
+        that turns out otherwise is done again.
         """
         (samples, *others), stored = block.raw.sequences.values(), block.raw.stored
         if others or not (self.is_native and self._spare_misses >= 0 and samples.can_be_read_by_row):
@@ -173,16 +174,17 @@ class TokenEncoder:
         encoder, item_size = self._compiled.encoder, rows.item_size if stored else 0
         if not (tokens := expect_all(encoder, rows.lengths, item_size, rows.strands, request)):
             return None
-        # All is prepared now, while the caches are warm. Only the check of the files waits for each batch.
-        openers = list(map(rows.opener, map(slice, bounds, bounds[1:])))
-        return self._or_again(place_each(encoder, tokens, request, keys, bounds, map(call, openers)), block)
+        assert request.placer
+        place = partial(request.placer.place, tokens.core)
+        return self._guessed(block, place, rows.opener(), keys.data, bounds)
 
-    def _or_again(self, guessed: Iterator[Batch], block: Block) -> Iterator[Batch]:
+    def _guessed(
+        self, block: Block, place: Callable[..., Batch | None], open_rows: Opener, keys: memoryview, bounds: list[int]
+    ) -> Iterator[Batch]:
+        """`keys` and `bounds` are those of the rows, of which a sample may have several."""
         (samples,) = block.raw.sequences.values()
-        for own in map(slice, block.bounds, block.bounds[1:]):
-            if self._spare_misses < 0:
-                guessed = iter(())
-            if batch := next(guessed, None):
+        for (first, end), own in zip(pairwise(bounds), map(slice, block.bounds, block.bounds[1:]), strict=True):
+            if self._spare_misses >= 0 and (batch := place(end - first, keys, first, open_rows(slice(first, end)))):
                 self._spare_misses += _MISSES_PER_HIT
                 yield self._marked(batch)
             else:

@@ -119,8 +119,13 @@ class Genome(ABC):
         return Unread(self.fetch, self._opener, columns if limits is None else (*columns, limits))
 
     def _opener(self, contigs: Integers, *columns: Integers) -> Opener:
-        described = self._described(contigs, *columns)
-        return lambda: row_reader(self.sources(contigs, *described, False), *described)
+        starts, lengths, layouts = self._described(contigs, *columns)
+
+        def open_rows(rows: slice) -> object:
+            own = starts[rows], lengths[rows], layouts[rows]
+            return row_reader(self.sources(contigs[rows], *own, False), *own)
+
+        return open_rows
 
     def _described(
         self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None = None

@@ -69,7 +69,7 @@ class MappedShards:
 
     def _opener(self, shards: Integers, starts: Integers, lengths: Integers) -> Opener:
         offsets, sizes = starts * self.dtype.itemsize, lengths * self.dtype.itemsize
-        return lambda: row_reader(_sources(self._ids, shards), offsets, sizes, None)
+        return lambda rows: row_reader(_sources(self._ids, shards[rows]), offsets[rows], sizes[rows], None)
 
     def find_stretches(self, starts: Integers, length: int) -> tuple[Unread | Ids, Integers]:
         """`length` ids from each of `starts`, across rows and shards, and where rows start among them."""
