@@ -12,7 +12,7 @@
 /* Spare room and reuse would hide mistakes from the sanitizer. */
 #define SMALLEST_POOLED SIZE_MAX
 #else
-#define SMALLEST_POOLED ((size_t)1 << 13)
+#define SMALLEST_POOLED ((size_t)1 << 12)
 #endif
 #define SMALLEST_MAPPED GREATER(SMALLEST_POOLED, (size_t)1 << 16)
 #define MOST_POOLED_BYTES ((size_t)512 << 20)

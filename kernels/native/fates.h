@@ -28,6 +28,14 @@ TARGET INLINE uint64_t bits_of(Flags flags) {
     for (int i = 0; i < WIDTH; i += LANES) bits |= equal_bits(load_bytes((const uint8_t *)&flags + i), -1) << i;
     return bits;
 }
+
+/* Writes WIDTH ids, with `other` for those that it does not keep. */
+TARGET INLINE void store_chosen(int64_t *restrict out, const int32_t *ids, Flags keeps, int32_t other, bool streams) {
+    _Alignas(64) int64_t spare[WIDTH];
+    int64_t *restrict cells = LANES > 1 && streams ? spare : out;
+    for (int i = 0; i < WIDTH; i++) cells[i] = CHOOSE(((const int8_t *)&keeps)[i], ids[i], other);
+    if (cells == spare) for (size_t i = 0; i < sizeof spare; i += LANES) store_widened((char *)out + i, load_bytes((const uint8_t *)spare + i), 1, true);
+}
 #endif
 
 /* The draws of WIDTH cells fill four vectors, in the order from which an instruction set best makes flags. */

@@ -83,6 +83,11 @@ TARGET INLINE Flags words_below(const void *words, int32_t limit) {
     return _mm512_kunpackd(_mm512_kunpackw(parts[3], parts[2]), _mm512_kunpackw(parts[1], parts[0]));
 }
 
+TARGET INLINE void store_chosen(int64_t *out, const int32_t *ids, Flags keeps, int32_t other, bool streams) {
+    for (int i = 0; i < 8; i++)
+        store_vector((__m512i *)out + i, _mm512_mask_cvtepi32_epi64(_mm512_set1_epi64(other), (__mmask8)(keeps >> 8 * i), _mm256_loadu_si256((const __m256i *)ids + i)), streams);
+}
+
 #include "loops.h"
 
 static bool available(void) {

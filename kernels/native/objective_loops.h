@@ -117,15 +117,10 @@ TARGET INLINE void write_narrow(const int8_t *shown, const int8_t *hidden, int64
     else for (int i = 0; i < TURN; i += LANES) store_signed(labels + i, hidden + i, false);
 }
 
-TARGET INLINE void write_wide(const int32_t *ids, const uint8_t *fates, bool shift, int32_t mask_id, int64_t *restrict out,
-                              int64_t *restrict labels, bool streams) {
-    _Alignas(64) int64_t spare[TURN];
-    int64_t *restrict hidden = LANES > 1 && streams ? spare : labels;
-    for (int i = 0; i < TURN; i++) {
-        out[i] = CHOOSE(is_below(fates[i], MASKED), ids[i], mask_id);
-        hidden[i] = CHOOSE(is_below(fates[i], KEPT), IGNORED, ids[i + shift]);
-    }
-    if (hidden == spare) stream_turn(labels, spare);
+TARGET INLINE void write_wide(const int32_t *ids, Fates fate, bool shift, int32_t mask_id, int64_t *out, int64_t *labels, bool streams) {
+    store_chosen(out, ids, ~fate.masked, mask_id, false);
+    if (streams) store_chosen(labels, ids + shift, fate.chosen, IGNORED, true);
+    else store_chosen(labels, ids + shift, fate.chosen, IGNORED, false);
 }
 
 /* Writes the block's turns from `first` up to `end`. If it `draws`, it finds their fates on the way. */
@@ -165,15 +160,16 @@ TARGET INLINE void write_turns_of(const Objective *objective, Block *block, int6
             if (is_narrow) {
                 *(Lanes *)(shown + i) = CHOOSE_BYTES(fate.masked, ALL(mask_id), own & (UNWANTED - 1));
                 *(Lanes *)(hidden + i) = CHOOSE_BYTES(fate.chosen, label, ALL(IGNORED));
+            } else {
+                write_wide(block->wide + first + i, fate, shift, mask_id, to.ids + at + i, to.labels + at + i, streams);
             }
-            if (!is_narrow || has_weights) *(Lanes *)(fates + i) = as_bytes(fate);
+            if (has_weights) *(Lanes *)(fates + i) = as_bytes(fate);
             replaced |= bits_of(fate.changed & ~fate.masked) << i;
         }
         if (draws || has_spans) list = list_cells(list, replaced, first);
         /* Widening from memory takes one instruction a vector, and from a register two or three. */
         if (is_narrow) __asm__("" : "+m"(shown), "+m"(hidden));
         if (is_narrow) write_narrow(shown, hidden, to.ids + at, to.labels + at, streams);
-        else write_wide(block->wide + first, fates, shift, mask_id, to.ids + at, to.labels + at, streams);
         if (to.mask) write_counting(to.mask + at, 1, 0, streams_all);
         if (to.positions) write_counting(to.positions + at, position + first, 1, streams_all);
     }

@@ -134,14 +134,15 @@ class EpochClock:
 
     def draws(self) -> Draws:
         """Outside a `DataLoader`, those of the latest pass, so that `interval` agrees with its samples."""
-        draws, is_fixed = _read_setting(setting := self._dial.setting)
+        setting = self._dial.setting
         if (fetch := current_fetch()) is None:
-            latest = self._dial.latest
+            (draws, _), latest = _read_setting(setting), self._dial.latest
             return Draws(draws.seed, latest % 2**32) if latest else draws
         own = _pass_of(fetch)
         # Workers may start on a pass just before the user sets its epoch.
         given, said = own.draws.get(self, (None, b""))
         if given is None or said != setting:
+            draws, is_fixed = _read_setting(setting)
             epoch = given.epoch if given and not is_fixed else self._start_pass(own, draws.epoch, is_fixed)
             own.draws[self] = (given := Draws(draws.seed, epoch)), setting
         return given
