@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gputok.data.loader.budget import Budget
-from gputok.io.arrays import Integers
 
-# A batch: a range of positions in the epoch's order, an array with a row for each sample, or the samples.
-Group = TypeVar("Group", range, Integers, list[Any])
+# A batch: a range of places in some order of the samples, or the samples.
+Group = TypeVar("Group", range, list[Any])
 
 
 @dataclass(frozen=True)
@@ -54,14 +53,15 @@ class Batching:
         With `keeps_spare`, the latest that can be halved are among those that wait, as many as could be
         needed to fill a last step.
         """
-        spare, needed = set[int](), (self.world_size - 1) * keeps_spare
+        free, spare, needed = list(range(len(groups))), list[int](), (self.world_size - 1) * keeps_spare
         for number in reversed(range(len(groups))):
-            if needed > 0 and len(groups[number]) > 1:
-                spare.add(number)
+            if needed <= 0:
+                break
+            if len(groups[number]) > 1:
+                spare.append(free.pop(number))
                 needed -= len(groups[number]) - 1
-        free = [number for number in range(len(groups)) if number not in spare][:most]
-        now = set(free[: len(free) - len(free) % self.world_size])
-        return [groups[at] for at in sorted(now)], [group for at, group in enumerate(groups) if at not in now]
+        count = len(free[:most]) // self.world_size * self.world_size
+        return [groups[at] for at in free[:count]], [groups[at] for at in sorted(free[count:] + spare)]
 
     def even_out(self, groups: list[Group], least: int = 0) -> list[Group]:
         """Halves the largest batches until every step is whole and, if it can be, there are `least`."""
@@ -77,7 +77,7 @@ class Batching:
             group, middle = groups[largest], int(sizes[largest] + 1) // 2
             groups[largest : largest + 1] = [group[:middle], group[middle:]]
             sizes[largest] -= middle
-            sizes = np.insert(sizes, largest, middle)
+            sizes = np.concatenate([sizes[:largest], [middle], sizes[largest:]])
         return groups
 
     def too_few(self, samples: int) -> ValueError:

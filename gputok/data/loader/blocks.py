@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import accumulate, islice
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from gputok.data.datasets.base import RawDataset
 from gputok.data.draws import Draws
 from gputok.data.fields import collate
 from gputok.data.loader.cursor import StreamCursor
+from gputok.data.loader.runs import Run, regrouped
 from gputok.data.raw_batch import RawBatch
 from gputok.data.samples import Selection, select
 from gputok.io.arrays import Integers
@@ -88,7 +90,7 @@ class Block(NamedTuple):
 class Task(NamedTuple):
     """What to read for one block."""
 
-    batches: list[Integers]
+    run: Run
     draws: Draws
     selection: Selection
     # Whether sequences may stay in their files until they are encoded.
@@ -96,9 +98,10 @@ class Task(NamedTuple):
 
     def read(self, dataset: RawDataset) -> Block | None:
         """None if several batches fail or are too large together. They are then read one by one."""
-        indices, bounds = np.concatenate(self.batches), [0, *accumulate(map(len, self.batches))]
+        indices, bounds = self.run.indices, [0, *accumulate(self.run.sizes.tolist())]
+        is_one = len(bounds) == 2
         try:
-            if len(self.batches) > 1 and dataset.fixed_length is None:
+            if not is_one and dataset.fixed_length is None:
                 lengths = dataset.lengths_at(indices, self.draws)
                 if lengths is not None and lengths.sum() > _MOST_LETTERS:
                     return None
@@ -108,7 +111,7 @@ class Task(NamedTuple):
                     spans.read()
             return block
         except Exception:
-            if len(self.batches) == 1:
+            if is_one:
                 raise
             return None
 
@@ -129,23 +132,22 @@ class BlockReader:
         self._is_all_here = is_native and not workers
         self._first_size = 1
 
-    def read(self, batches: Iterator[Integers], draws: Draws) -> Generator[Block, None, None]:
+    def read(self, runs: Iterator[Run], wanted: int | None, draws: Draws) -> Generator[Block, None, None]:
+        """All their batches, or as many as are `wanted`."""
         dataset, workers, size = self._dataset, self._workers, self._first_size
         # A GPU starts a second block before it hands the first out, so that is one batch too.
         singles = 1 if self._is_native else 2
         # Only these give the same samples in a block as batch by batch.
         is_alike = not runs_user_code(dataset) and None not in (dataset.stored or ())
 
-        def tasks() -> Iterator[Task]:
-            while chosen := list(islice(batches, size)):
-                yield Task(chosen, draws, self._selection, self._is_all_here)
-
-        done = workers(tasks()) if workers else ((task, task.read(dataset)) for task in tasks())
+        task_of = partial(Task, draws=draws, selection=self._selection, may_stay=self._is_all_here)
+        tasks = map(task_of, regrouped(runs, lambda: size, wanted))
+        done = workers(tasks) if workers else ((task, task.read(dataset)) for task in tasks)
         with closing(done):
             began = time.thread_time()
             for count, (task, block) in enumerate(done, 1):
                 if block is None:
-                    size, alone = 1, (task._replace(batches=[one]) for one in task.batches)
+                    size, alone = 1, map(task_of, regrouped([task.run], lambda: 1))
                     yield from filter(None, (one.read(dataset) for one in alone))
                 else:
                     if is_alike and count >= singles:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -30,9 +29,7 @@ class Budget:
         return self.max_tokens - self.max_tokens % self.multiple if self.packed else self.max_tokens
 
     def costs(self, lengths: Integers) -> Integers:
-        costs: Integers = np.clip(
-            lengths + self.added, self.shortest, max(self.longest or 2**62, self.shortest)
-        )
+        costs: Integers = np.maximum(np.minimum(lengths + self.added, self.longest or 2**62), self.shortest)
         padded: Integers = costs if self.multiple == 1 else -(-costs // self.multiple) * self.multiple
         if padded.max(initial=0) > self.max_tokens:
             raise ValueError(
@@ -44,17 +41,16 @@ class Budget:
 
     def group(self, lengths: Integers, shuffle: Draws | None) -> tuple[Integers, list[range]]:
         """An order of these samples, and its cuts into batches, which are shuffled."""
-        costs, order, room, bounds = self.costs(lengths), np.arange(len(lengths)), self.room, [0]
+        costs, count, room, cuts, start = self.costs(lengths), len(lengths), self.room, list[range](), 0
         if self.packed:
-            totals = np.concatenate([[0], np.cumsum(costs)])
-            while bounds[-1] < len(order):
-                bounds.append(int(totals.searchsorted(totals[bounds[-1]] + room, "right")) - 1)
+            order, totals = np.arange(count), np.concatenate([[0], np.cumsum(costs)])
+            while start < count:
+                cuts.append(range(start, start := int(totals.searchsorted(totals[start] + room, "right")) - 1))
         else:
             # Longest first, so that each batch's first sample gives its width. Narrow keys sort faster.
             shorter_by = costs.max(initial=0) - costs
             order = shorter_by.astype(np.min_scalar_type(shorter_by.max(initial=0))).argsort(kind="stable")
-            rows = room // costs[order]
-            while bounds[-1] < len(order):
-                bounds.append(min(bounds[-1] + rows.item(bounds[-1]), len(order)))
-        groups = [range(start, end) for start, end in pairwise(bounds)]
-        return order, [groups[number] for number in permutation("batches", len(groups), shuffle).tolist()]
+            widths = costs[order].data
+            while start < count:
+                cuts.append(range(start, start := min(start + room // widths[start], count)))
+        return order, [cuts[number] for number in permutation("batches", len(cuts), shuffle).tolist()]

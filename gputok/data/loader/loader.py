@@ -200,8 +200,7 @@ class Loader(lightning.LightningLoader, accelerate.RefusesRebuilding):
             with closing(self._stream.blocks(cursor, rank, draws, order)) as blocks:
                 yield from islice(blocks, wanted)
             return
-        batches = islice(self._sampler.batches(cursor, rank), wanted)
-        with closing(self._blocks.read(batches, draws)) as blocks:
+        with closing(self._blocks.read(self._sampler.runs(cursor, rank), wanted, draws)) as blocks:
             if isinstance(self._size, Budget) and runs_user_code(self._raw):
                 yield from map(partial(within_budget, self._size, self._selection), blocks)
             else:

@@ -10,15 +10,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from math import isqrt
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from gputok.data.draws import Draws
 from gputok.data.loader.batching import Batching
 from gputok.data.loader.budget import Budget
-from gputok.io.arrays import Integers
+from gputok.data.loader.runs import Run
+from gputok.io.arrays import Integers, span_indices
 
 # Shuffling costs much the same for one position as for this many.
 _POSITIONS_AT_ONCE = 1 << 14
@@ -57,6 +60,12 @@ class Remainder:
         return replace(self, start=start, head=np.concatenate([kept, self.head[offset:]]))
 
 
+def _members(batches: list[range]) -> tuple[Integers, Integers]:
+    """All their numbers end to end, and how many each has."""
+    starts, sizes = (np.fromiter(map(get, batches), np.int64) for get in (attrgetter("start"), len))
+    return span_indices(starts, sizes), sizes
+
+
 class CountPlan:
     """Batches of `batch_size`. It takes no memory for each sample or batch, however many there are."""
 
@@ -76,16 +85,17 @@ class CountPlan:
         """The batches of all ranks."""
         return len(self._whole_starts) + len(self._last)
 
-    def batches(self, rank: int, first: int) -> Iterator[Integers]:
+    def runs(self, rank: int, first: int) -> Iterator[Run]:
         """The rank's samples in each step, from the step `first` on."""
-        own_starts = self._whole_starts[rank :: self._world_size]
-        steps_at_once = max(1, _POSITIONS_AT_ONCE // self._batch_size)
+        own_starts, size = self._whole_starts[rank :: self._world_size], self._batch_size
+        steps_at_once = max(1, _POSITIONS_AT_ONCE // size)
         for step in range(first, len(own_starts), steps_at_once):
-            offsets = np.array(own_starts[step : step + steps_at_once])[:, None] + np.arange(self._batch_size)
-            yield from self._remainder.samples(offsets.ravel()).reshape(offsets.shape)
+            some = own_starts[step : step + steps_at_once]
+            offsets = np.arange(some.start, some.stop, some.step)[:, None] + np.arange(size)
+            yield Run(self._remainder.samples(offsets.ravel()), np.full(len(some), size))
         if last := self._last[rank :: self._world_size][max(0, first - self._whole_steps) :]:
-            samples = self._remainder.samples(np.concatenate([np.arange(g.start, g.stop) for g in last]))
-            yield from (samples[start:end] for start, end in pairwise(accumulate(map(len, last), initial=0)))
+            offsets, sizes = _members(last)
+            yield Run(self._remainder.samples(offsets), sizes)
 
     def after(self, steps: int) -> Remainder:
         taken = steps * self._world_size
@@ -94,6 +104,17 @@ class CountPlan:
         if taken < len(self._whole_starts):
             return self._remainder.after(self._whole_starts[taken])
         return self._remainder.after(self._last[taken - len(self._whole_starts)].start)
+
+
+class _Pool(NamedTuple):
+    # Each sample's offset in the remainder, and its index in the dataset. A batch is a range of these.
+    offsets: Integers
+    samples: Integers
+    # Whole steps of batches, and the batches that wait for the next pool.
+    batches: list[range]
+    carried: list[range]
+    # The offset at which the next pool starts.
+    end: int
 
 
 class TokenPlan:
@@ -123,46 +144,49 @@ class TokenPlan:
     @cached_property
     def count(self) -> int:
         """The batches of all ranks. Counting them plans the whole epoch, and keeps none of it."""
-        return sum(len(groups) for groups, _ in self._pool_batches())
+        return sum(len(pool.batches) for pool in self._planned())
 
-    def batches(self, rank: int, first: int) -> Iterator[Integers]:
+    def runs(self, rank: int, first: int) -> Iterator[Run]:
         """The rank's samples in each step, from the step `first` on."""
-        for groups, _ in self._pool_batches():
-            own = groups[rank :: self._batching.world_size]
-            yield from (group[:, 1] for group in own[first:])
+        for pool in self._planned():
+            own = pool.batches[rank :: self._batching.world_size]
+            if own[first:]:
+                places, sizes = _members(own[first:])
+                yield Run(pool.samples[places], sizes)
             first = max(0, first - len(own))
 
     def after(self, steps: int) -> Remainder:
         taken = steps * self._batching.world_size
-        for groups, (carried, end) in self._pool_batches():
-            if taken < len(groups):
-                return self._remainder.after(end, np.concatenate(groups[taken:] + carried)[:, 0])
-            taken -= len(groups)
+        for pool in self._planned():
+            if taken < len(pool.batches):
+                places, _ = _members(pool.batches[taken:] + pool.carried)
+                return self._remainder.after(pool.end, pool.offsets[places])
+            taken -= len(pool.batches)
         return self._remainder.after(len(self._remainder))
 
-    def _pool_batches(self) -> Iterator[tuple[list[Integers], tuple[list[Integers], int]]]:
-        """For each pool: whole steps of batches; the batches that wait for the next pool; and its end.
-
-        A batch is int64 [B, 2]: each sample's offset in the remainder, and its index in the dataset.
-        """
+    def _planned(self) -> Iterator[_Pool]:
         size, shuffle, pools = len(self._remainder), self._remainder.shuffle, self._pools
-        carried: list[Integers] = []
-        taken = 0
-        for pool in range(pools):
-            start, end = size * pool // pools, size * (pool + 1) // pools
-            offsets = np.arange(start, end)
-            samples = self._remainder.samples(offsets)
-            order, cuts = self._budget.group(self._lengths(samples), shuffle and shuffle.part(pool))
-            rows = np.stack([order + start, samples[order]], 1)
-            groups = carried + [rows[cut.start : cut.stop] for cut in cuts]
-            if pool == pools - 1:
+        taken, pool = 0, _Pool(np.zeros(0, np.int64), np.zeros(0, np.int64), [], [], 0)
+        for number in range(pools):
+            start, end = pool.end, size * (number + 1) // pools
+            samples = self._remainder.samples(np.arange(start, end))
+            order, batches = self._budget.group(self._lengths(samples), shuffle and shuffle.part(number))
+            offsets, samples = order + start, samples[order]
+            if pool.carried:
+                # They come first, but their samples go last, so that the other ranges hold.
+                places, sizes = _members(pool.carried)
+                bounds = accumulate(sizes.tolist(), initial=len(samples))
+                batches = [*starmap(range, pairwise(bounds)), *batches]
+                offsets = np.append(offsets, pool.offsets[places])
+                samples = np.append(samples, pool.samples[places])
+            if number == pools - 1:
                 # The batches that `drop_last` cuts off count as carried, so a resumed run may still use them.
-                evened = self._batching.even_out(groups, self._least(taken + len(groups)) - taken)
-                yield evened, (groups[len(evened) :], end)
+                whole = self._batching.even_out(batches, self._least(taken + len(batches)) - taken)
+                carried = batches[len(whole) :]
             else:
-                whole, carried = self._batching.whole_steps(groups, self._keeps_spare)
-                taken += len(whole)
-                yield whole, (carried, end)
+                whole, carried = self._batching.whole_steps(batches, self._keeps_spare)
+            taken, pool = taken + len(whole), _Pool(offsets, samples, whole, carried, end)
+            yield pool
 
     @cached_property
     def _pools(self) -> int:

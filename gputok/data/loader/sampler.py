@@ -15,6 +15,7 @@ from gputok.data.loader.budget import Budget
 from gputok.data.loader.cursor import Cursor
 from gputok.data.loader.lengths import Lengths
 from gputok.data.loader.plan import CountPlan, Remainder, TokenPlan
+from gputok.data.loader.runs import Run
 from gputok.data.samples import Selection
 from gputok.io.arrays import Integers
 
@@ -32,20 +33,20 @@ class Sampler:
         self._latest_plan: tuple[object, CountPlan | TokenPlan] | None = None
         self._steady_counts: dict[object, int] = {}
 
-    def batches(self, cursor: Cursor, rank: int) -> Iterator[Integers]:
+    def runs(self, cursor: Cursor, rank: int) -> Iterator[Run]:
         assert cursor.batching is not None
         if isinstance(cursor.batching.size, Budget) and not self._is_checked:
             self._lengths.check(cursor.batching.size, cursor.draws(self._seed, self._evaluation))
             self._is_checked = True
-        batches = self._plan(cursor).batches(rank, cursor.steps)
-        if (first := next(batches, None)) is not None:
+        runs = self._plan(cursor).runs(rank, cursor.steps)
+        if first := next(runs, None):
             yield first
-            yield from batches
+            yield from runs
         elif not (cursor.steps or cursor.earlier or cursor.batching.evaluation):
             raise cursor.batching.too_few(len(self._dataset))
 
     def count(self, cursor: Cursor, rank: int) -> int:
-        """How many `batches` gives."""
+        """How many batches `runs` gives."""
         assert cursor.batching is not None
         return len(range(rank, self._plan(cursor).count, cursor.batching.world_size)[cursor.steps :])
 
