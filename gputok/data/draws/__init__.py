@@ -73,6 +73,13 @@ def rekeyed(keys: NDArray[np.uint64], number: int) -> NDArray[np.uint64]:
     return _scramble(keys, number) if number else keys
 
 
+def keys_from(number: int, count: int) -> NDArray[np.uint64]:
+    """The keys of `count` samples that have no numbers of their own, from one random number."""
+    keys = np.arange(count, dtype=np.uint64)
+    _mixing.scramble(keys, number)
+    return keys
+
+
 def _scramble(counters: NDArray[np.integer], key: int) -> NDArray[np.uint64]:
     bits = np.array(counters, np.uint64, order="C")
     _mixing.scramble(bits, key)

@@ -16,7 +16,7 @@ from torch.utils.data import get_worker_info
 from gputok.data.arguments import whole_number
 from gputok.data.datasets.containers import taker_of
 from gputok.data.datasets.epochs import epoch_of
-from gputok.data.draws import Draws, rekeyed
+from gputok.data.draws import Draws, keys_from
 from gputok.data.integrations.stack import current_fetch
 from gputok.data.loader.blocks import Block
 from gputok.data.loader.build import AnyObjective, BatchBuilder
@@ -124,12 +124,12 @@ class Collator:
         if self._text_encoder and are_bare:
             # Making a raw batch of so few samples would take as long as encoding them.
             texts = tuple(map(str.encode, samples) if str in kinds else samples)
-            return self._text_encoder.encode_texts(texts, self._keys(b"".join(texts), len(texts)))
+            return self._text_encoder.encode_texts(texts, self._keys(texts, len(texts)))
         stored: Stored = frozenset()
         if not are_bare:
             stored = join_stored(sample_origin(sample).stored or None for sample in samples) or stored
         raw = self._select(from_samples(samples, stored), len(samples))
-        keys = self._keys(next(iter(raw.sequences.values())).data.numpy().data, len(samples))
+        keys = self._keys([next(iter(raw.sequences.values())).data.numpy().data], len(samples))
         indices, _ = _identify(len(samples))
         (built,) = self._builder.build(Block(raw, indices, keys, [0, len(samples)]))
         return next(iter(self._builder.finish(built, Draws(int(keys[0])), [0])))
@@ -145,14 +145,13 @@ class Collator:
             )
             raise ValueError(f"{error}. {hint}") from None
 
-    def _keys(self, data: bytes | memoryview, count: int) -> NDArray[np.uint64]:
-        """`data` has the samples' sequences end to end."""
+    def _keys(self, parts: Sequence[bytes | memoryview], count: int) -> NDArray[np.uint64]:
+        """`parts` have the samples' sequences end to end."""
         if not self._needs_keys:
             return np.zeros(count, np.uint64)
         if self._seed is None:
             _drawn.tensor.random_()
-            # With a key of 0, `rekeyed` would change nothing.
-            return rekeyed(np.arange(count, dtype=np.uint64), (_drawn.number[0] ^ _salt(data, 512)) or 1)
+            return keys_from(_drawn.number[0] ^ _salt(parts, 512), count)
         indices, epoch = _identify(count)
         if epoch is not None:
             return Draws(self._seed, epoch).bits("sample", indices)
@@ -161,17 +160,20 @@ class Collator:
         return (
             Draws(self._seed, self._calls)
             .part(worker.seed if worker else 0)
-            .part(_salt(data, 4096))
+            .part(_salt(parts, 4096))
             .bits("sample", indices)
         )
 
 
-def _salt(data: bytes | memoryview, size: int) -> int:
+def _salt(parts: Sequence[bytes | memoryview], size: int) -> int:
     """From both ends of a batch. Ranks are often seeded alike, and those with other samples need other masks.
 
     Tensor-parallel ranks have the same samples, and need the same masks.
     """
-    return zlib.crc32(data[-size:], zlib.crc32(data[:size]))
+    first, last = parts[0], parts[-1]
+    if len(first) < size or len(last) < size:
+        first = last = b"".join(parts)
+    return zlib.crc32(last[-size:], zlib.crc32(first[:size]))
 
 
 def _identify(count: int) -> tuple[Integers, int | None]:
