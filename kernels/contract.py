@@ -70,7 +70,7 @@ class Layout(NamedTuple):
     """Where tokens go. A row is: `before` template tokens, a text, `between`, another text, `after`.
 
     Without a plan, row i holds text i cut to `budget`, and there is no other text. Packed rows have a plan,
-    and any cells after the last of them are padding. native/outputs.c reads the fields by their positions.
+    and any cells after the last of them are padding. native/layouts.c reads the fields by their positions.
     """
 
     rows: int

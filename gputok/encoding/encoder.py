@@ -117,7 +117,7 @@ class Encoder:
         """
         # Asking torch about devices would take a quarter of a short call.
         if type(texts) is tuple and self._is_native_on_cpu and request.device in (None, CPU):
-            placer = None if self.guard.proofreads else request.placer
+            placer = None if self.guard.proofreads or request.needs_offsets else request.placer
             if placer and (batch := placer.encode_short(self.host.core, texts, self.guard.text_flags, keys)):
                 return as_numpy(batch) if request.numpy else batch
             return self._finish(self.host, self.tokenize(self.host, texts, request), texts, request, keys)
@@ -228,10 +228,10 @@ class Encoder:
     def _finish(
         self, backend: Backend, tokens: Tokens, texts: Texts, request: Request, keys: Int64s | None
     ) -> Batch:
-        placer = request.placer if type(tokens) is NativeTokens else None
-        if placer and (batch := placer.place(tokens.core, _count(texts), keys, 0, None)):
+        count, core = _count(texts), tokens.core if isinstance(tokens, NativeTokens) else None
+        if core and request.placer and (batch := request.placer.place(core, count, keys, 0, None)):
             return as_numpy(batch) if request.numpy else batch
-        layout = self.plan(backend, tokens, _count(texts), request, keys)
+        layout = self.plan(backend, tokens, count, request, keys)
         return self.assemble(tokens, layout, texts, request, keys)
 
     def plan(

@@ -1,10 +1,10 @@
-"""Many batches of single texts on the CPU: planned together, and each placed when it is taken."""
+"""Many batches of single texts on the CPU: tokenized together, and each placed when it is taken."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise, repeat
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,8 +63,9 @@ def place_each(
             place(core, end - first, all_keys, first, None) or planned(first, end)
             for first, end in pairwise(bounds)
         )
-    has_plans = request.needs_plan and not request.overflow
-    return map(planned, firsts, ends, plan_each(request, counts(), keys, bounds) if has_plans else repeat(None))
+    if request.needs_plan and not request.overflow:
+        return map(planned, firsts, ends, plan_each(request, counts(), keys, bounds))
+    return map(planned, firsts, ends)
 
 
 def _placer_with_rule(request: Request) -> Placer[Batch] | None:

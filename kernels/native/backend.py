@@ -141,7 +141,9 @@ def placer_of(
     if extras:
         (name, channel), *rest = extras
         more = placer_of(Outputs(channel), (name,), kind, extras=rest)
-    return _native.Placer(*flat, objective and _flat_objective(objective), names, c.BOUND_NAMES, kind, from_dlpack, rule, more)
+    return _native.Placer(
+        *flat, objective and _flat_objective(objective), names, c.BOUND_NAMES, kind, from_dlpack, rule, more
+    )
 
 
 def _flat_objective(objective: c.Objective) -> tuple[object, ...]:

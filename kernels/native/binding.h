@@ -17,8 +17,6 @@ INLINE void regain_gil(PyThreadState *state) {
     if (state) PyEval_RestoreThread(state);
 }
 
-INLINE bool view_of(PyObject *array, Py_buffer *view) { return array == Py_None || !PyObject_GetBuffer(array, view, PyBUF_SIMPLE); }
-
 typedef struct {
     PyObject_HEAD
     Tables tables;
@@ -58,24 +56,6 @@ PyObject *one_hot(PyObject *module, PyObject *args);
  * `free_derived_tables` is due. */
 bool read_tables(PyObject *source, PyObject *views, Tables *tables);
 void free_derived_tables(Tables *tables);
-
-/* layouts.c. `Rule` is that of backend.py. If there is none, its `multiple` stays 0. */
-typedef struct {
-    long long width, multiple, budget, longest, most_cells, before, after;
-    int keep_tail, pad_left, can_pad, packed;
-} Rule;
-bool read_rule(PyObject *tuple, Rule *rule);
-/* Both fill in the job's layout. The caller releases `plan`. */
-bool read_layout(PyObject *layout, Placement *job, Py_buffer *plan);
-/* From the job's `texts` and `rows`. False if the rule does not cover them. */
-bool lay_out(const Rule *rule, Placement *job, Buffer *plan);
-/* `row_bounds` of ../contract.py. Writing them returns the length of the longest row. */
-int64_t count_bounds(const Placement *job);
-int64_t write_bounds(const Placement *job, int32_t *bounds);
-
-/* tensors.c. A DLPack capsule of an empty tensor of up to three dimensions, in a pooled buffer. */
-typedef struct { uint8_t code, bits; uint16_t lanes; } ItemType;
-PyObject *new_capsule(ItemType type, int dimensions, const int64_t *shape, void **memory);
 
 /* A converter for PyArg_ParseTuple, from a name to a `const Isa *`. */
 int find_isa(PyObject *name, void *found);

@@ -1,6 +1,6 @@
 /* Where the rows of a batch go: as Python has planned it, or by a rule. Planning a small batch in Python would take
  * longer than all its work. Whatever the rule does not cover, every error and warning included, is left to Python. */
-#include "binding.h"
+#include "placer.h"
 
 #include <string.h>
 

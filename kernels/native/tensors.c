@@ -1,5 +1,5 @@
 /* Pooled buffers as tensors. Handing them to torch by DLPack takes half the time that going through NumPy does. */
-#include "binding.h"
+#include "placer.h"
 
 #include <stdlib.h>
 

@@ -65,6 +65,9 @@ def _check_windows(choices, bases):
         start = choices.pick([*[start] * 20, *EXTREMES])
     out, is_tidy = np.zeros(length, np.uint8), np.zeros(1, np.bool_)
     done = gather.copy_windows([source], *_columns([start], [length]), out, *_columns([layout]))
+    is_minus = np.array([choices.flag()])
+    cut = gather.cut_rows([source], *_columns([start], [length], [layout]), is_minus, COMPLEMENT)
+    assert cut == [out.tobytes()[::-1].translate(COMPLEMENT) if is_minus[0] else out.tobytes()] * done
     gather.find_tidy_contigs(source, *_columns([0], [layout]), b"c", *_columns([0], [1]), is_tidy)
     if is_sound:
         assert done and out.tobytes() == (b"N" * 20 + bases + b"N" * 640)[20 + start :][:length]

@@ -26,7 +26,7 @@ else
     # Sanitizers write to the real stderr as they end the process, so pytest must not capture that.
     command=(-m pytest -q --capture=sys -m "not triton" --ignore=tests/safety/test_vector_loops.py
         --ignore=tests/encoding/test_torch_compile.py tests/safety tests/fuzz tests/io tests/compiler
-        tests/data/objectives tests/data/loader/test_{plan,unread}.py tests/encoding tests/kernels tests/test_{parity,known_values,tokenizer}.py "$@")
+        tests/data/objectives tests/data/datasets/test_windows.py tests/data/loader/test_{plan,unread}.py tests/encoding tests/kernels tests/test_{parity,known_values,tokenizer}.py "$@")
 fi
 printf '%s\n' kernels/native/*.c gputok/{data,io}/*/*.c | xargs -P 2 -I {} "$compiler" "${flags[@]}" -c {} -o {}.o
 for stub in kernels/native/_native.pyi gputok/{data,io}/*/_*.pyi; do

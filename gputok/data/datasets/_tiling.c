@@ -18,7 +18,8 @@ static PyObject *locate(PyObject *Py_UNUSED(module), PyObject *arguments) {
     unsigned long long shift_key, strand_key;
     int moves_back;
     double flip_probability;
-    if (!PyArg_ParseTuple(arguments, "y*(Ly*y*)(LLpy*y*y*y*y*y*)(LKdK)w*w*", views, &count, views + RUN_FIRSTS, views + RUN_SKIPS, &length, &stride,
+    /* Nested tuples would be neater, but CPython has no room to track so many buffers in them. */
+    if (!PyArg_ParseTuple(arguments, "y*" "Ly*y*" "LLpy*y*y*y*y*y*" "LKdK" "w*w*", views, &count, views + RUN_FIRSTS, views + RUN_SKIPS, &length, &stride,
                           &moves_back, views + FIRSTS, views + CONTIGS, views + STARTS, views + ENDS, views + MINUS, views + CONTIG_LENGTHS, &max_shift,
                           &shift_key, &flip_probability, &strand_key, views + FOUND, views + FOUND_MINUS))
         return NULL;

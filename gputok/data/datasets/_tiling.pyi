@@ -9,14 +9,27 @@ from gputok.io.arrays import Integers
 
 def locate(
     windows: Integers | array[int],
-    runs: tuple[int, Integers, Integers],
-    tiles: tuple[int, int, bool, Integers, Integers, Integers, Integers, NDArray[bool_], Integers],
-    moves: tuple[int, int, float, int],
-    found: Integers,
+    count: int,
+    run_firsts: Integers,
+    run_skips: Integers,
+    length: int,
+    stride: int,
+    moves_back: bool,
+    firsts: Integers,
+    contigs: Integers,
+    starts: Integers,
+    ends: Integers,
     minus: NDArray[bool_],
+    contig_lengths: Integers,
+    max_shift: int,
+    shift_key: int,
+    flip_probability: float,
+    strand_key: int,
+    found: Integers,
+    found_minus: NDArray[bool_],
     /,
 ) -> None:
     """Writes each window's strand, and in `found`, [4, windows], its contig, start, end and interval.
 
-    `runs` and `tiles` are those of `Tiling`, and `moves` is its `Moves`. Negative windows count from the end.
+    `Tiling` explains the runs and the intervals. Negative windows count from the end.
     """

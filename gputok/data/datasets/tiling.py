@@ -16,6 +16,8 @@ from gputok.tiling import Edge, count_tiles
 # The most that a window shifts and the key of that draw; the probability that it changes strand, and its key.
 Moves = tuple[int, int, float, int]
 _NO_MOVES = (0, 0, 0.0, 0)
+# The number of windows. Then for each run: its first window, and how many tiles were skipped before it.
+_Runs = tuple[int, Integers, Integers]
 
 
 class Tiling:
@@ -33,22 +35,25 @@ class Tiling:
         # Where each range of tiles that is left out starts and ends.
         self.skipped = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self._skip(*self.skipped)
-        self._every_tile = self._runs
+        self._every_tile: _Runs = self._runs
 
     def _skip(self, starts: Integers, ends: Integers) -> None:
         """Leaves out these ranges of tiles too. The tiles that are kept are the windows, and come in runs."""
         self.skipped = starts, ends = merge_ranges(*map(np.append, self.skipped, (starts, ends)))
-        # For each run: the number of its first window, and how many tiles were skipped before it.
         skips = np.append(0, np.cumsum(ends - starts))
         self.count = int(self._firsts[-1] - skips[-1])
-        self._runs = (self.count, np.append(0, ends) - skips, skips)
+        self._runs: _Runs = (self.count, np.append(0, ends) - skips, skips)
 
     def locate(
         self, windows: Integers | array[int], moves: Moves = _NO_MOVES, counts_skipped: bool = False
     ) -> tuple[Regions, Integers]:
-        """The windows without their padding, and the interval that each is a tile of."""
+        """The windows without their padding, and the interval that each is a tile of.
+
+        With `counts_skipped`, they are numbered as tiles, so the ones that are left out count too.
+        """
         found, minus = np.empty((4, len(windows)), np.int64), np.empty(len(windows), np.bool_)
-        _tiling.locate(windows, self._every_tile if counts_skipped else self._runs, self._tiles, moves, found, minus)
+        runs = self._every_tile if counts_skipped else self._runs
+        _tiling.locate(windows, *runs, *self._tiles, *moves, found, minus)
         return Regions(found[0], found[1], found[2], minus), found[3]
 
     def has_padding(self) -> bool:

@@ -205,7 +205,9 @@ class Windows(SequenceDataset[Any]):
 
     def _locate(self, indices: Integers | array[int], draws: Draws) -> tuple[Regions, Integers]:
         shift = self._max_shift and draws.key("shift")
-        return self._tiling.locate(indices, (self._max_shift, shift, self._flip_probability, draws.key("strand")))
+        return self._tiling.locate(
+            indices, (self._max_shift, shift, self._flip_probability, draws.key("strand"))
+        )
 
     @cached_property
     def fingerprint(self) -> str:

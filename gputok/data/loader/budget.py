@@ -45,7 +45,9 @@ class Budget:
         if self.packed:
             order, totals = np.arange(count), np.concatenate([[0], np.cumsum(costs)])
             while start < count:
-                cuts.append(range(start, start := int(totals.searchsorted(totals[start] + room, "right")) - 1))
+                cuts.append(
+                    range(start, start := int(totals.searchsorted(totals[start] + room, "right")) - 1)
+                )
         else:
             # Longest first, so that each batch's first sample gives its width. Narrow keys sort faster.
             shorter_by = costs.max(initial=0) - costs

@@ -20,7 +20,9 @@ class Run(NamedTuple):
     def cut(self, batches: int) -> tuple[Run, Run]:
         """Up to this many of the first batches, and the others."""
         samples = self.sizes[:batches].sum()
-        return Run(self.indices[:samples], self.sizes[:batches]), Run(self.indices[samples:], self.sizes[batches:])
+        return Run(self.indices[:samples], self.sizes[:batches]), Run(
+            self.indices[samples:], self.sizes[batches:]
+        )
 
 
 def regrouped(runs: Iterable[Run], size: Callable[[], int], most: int | None = None) -> Iterator[Run]:
@@ -29,7 +31,7 @@ def regrouped(runs: Iterable[Run], size: Callable[[], int], most: int | None = N
     for run in runs:
         while len(run.sizes):
             missing = missing or int(min(size(), left))
-            head, run = run.cut(missing)  # noqa: PLW2901
+            head, run = run.cut(missing)
             held.append(head)
             missing, left = missing - len(head.sizes), left - len(head.sizes)
             if not missing:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -23,7 +23,6 @@ from gputok.encoding.letters import INSERTIONS
 from gputok.encoding.many import expect_all, place_each, tokenize_all
 from gputok.encoding.options import Request
 from gputok.io.arrays import Integers
-from gputok.io.unread import Opener
 from gputok.kernels.contract import Spans
 from gputok.kernels.device import lend_rows
 from gputok.tokenizer import Tokenizer, data_path_of
@@ -175,16 +174,19 @@ class TokenEncoder:
         if not (tokens := expect_all(encoder, rows.lengths, item_size, rows.strands, request)):
             return None
         assert request.placer
-        place = partial(request.placer.place, tokens.core)
-        return self._guessed(block, place, rows.opener(), keys.data, bounds)
+        place, open_rows, row_keys = request.placer.place, rows.opener(), keys.data
+        guessed = (
+            place(tokens.core, end - first, row_keys, first, open_rows(slice(first, end)))
+            for first, end in pairwise(bounds)
+        )
+        return self._or_again(guessed, block)
 
-    def _guessed(
-        self, block: Block, place: Callable[..., Batch | None], open_rows: Opener, keys: memoryview, bounds: list[int]
-    ) -> Iterator[Batch]:
-        """`keys` and `bounds` are those of the rows, of which a sample may have several."""
+    def _or_again(self, guessed: Iterator[Batch | None], block: Block) -> Iterator[Batch]:
         (samples,) = block.raw.sequences.values()
-        for (first, end), own in zip(pairwise(bounds), map(slice, block.bounds, block.bounds[1:]), strict=True):
-            if self._spare_misses >= 0 and (batch := place(end - first, keys, first, open_rows(slice(first, end)))):
+        for own in map(slice, block.bounds, block.bounds[1:]):
+            if self._spare_misses < 0:
+                guessed = iter(())
+            if batch := next(guessed, None):
                 self._spare_misses += _MISSES_PER_HIT
                 yield self._marked(batch)
             else:

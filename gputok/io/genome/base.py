@@ -104,7 +104,13 @@ class Genome(ABC):
         return bases
 
     def cut(
-        self, contigs: Integers, starts: Integers, lengths: Integers, limits: Integers | None, minus: NDArray[np.bool_], complement: bytes
+        self,
+        contigs: Integers,
+        starts: Integers,
+        lengths: Integers,
+        limits: Integers | None,
+        minus: NDArray[np.bool_],
+        complement: bytes,
     ) -> list[bytes]:
         """The same windows, each on its own, and turned round as DNA where `minus` is set."""
         described = self._described(contigs, starts, lengths, limits)

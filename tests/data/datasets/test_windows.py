@@ -9,6 +9,7 @@ from data.genomes import CONTIGS, bgzip, fasta, other_strand, twobit
 from torch.utils.data import ConcatDataset, DataLoader
 
 from gputok.data import Records, Windows
+from gputok.data.draws import Draws
 
 BED = "chr1\t100\t130\tfirst gene\t0\t+\nchr2\t7\t32\t\t0\t-\nchrM\t323\t333\t.\t0\t.\n"
 
@@ -189,3 +190,20 @@ def test_workers_read_what_a_serial_read_gets(genome, write, method, workers):
         dataset, 100, sampler=indices, num_workers=workers, collate_fn=list, multiprocessing_context=method
     )
     assert list(itertools.chain.from_iterable(loader)) == serial
+
+
+@pytest.mark.parametrize("edge", ["drop", "shift", "pad"])
+def test_a_window_moves_by_its_own_draws(genome, write, edge):
+    """Saved states rely on this arithmetic."""
+    settings = {"bed": write("a.bed", BED), "stride": 5, "edge": edge}
+    still = Windows(genome, 8, **settings)
+    moved = Windows(genome, 8, max_shift=9, reverse_complement=0.3, **settings)
+    moved.set_epoch(4, seed=2)
+    draws = Draws(2, 4)
+    for index, (contig, start, end, strand) in enumerate(intervals(still)):
+        limit, kept = (end, 1) if end - start < 8 else (len(CONTIGS[contig]), 8)
+        starts = range(max(start - 9, 0), min(start + 9, limit - kept) + 1)
+        first = starts[draws.below("shift", np.array([index]), len(starts)).item()]
+        flips = (draws.bits("strand", np.array([index])).item() >> 1) % 2**53 < round(0.3 * 2**53)
+        assert moved.interval(index) == (contig, first, min(first + 8, limit), "+-"[(strand == "-") != flips])
+        assert moved[index] == moved[np.int8(index - len(moved))] == expected(moved.interval(index), 8)

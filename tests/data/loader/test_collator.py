@@ -158,3 +158,15 @@ def test_pandas_is_read_by_position_and_one_seq_is_no_batch(dna):
     assert dna.batch_decode(Collator(dna)(frame).input_ids, True, plain=True) == ["AC", "GG"]
     with pytest.raises(TypeError, match="a list of one or more samples"):
         Collator(dna)(Seq("ACGT"))
+
+
+def test_a_first_batch_under_inference_mode_does_not_spoil_the_next(dna):
+    collator = Collator(dna, MaskedLM())
+
+    def two_batches():
+        with torch.inference_mode():
+            first = collator(["ACGT" * 100])
+        return first.labels, collator(["ACGT" * 100]).labels
+
+    with ThreadPoolExecutor(1) as pool:
+        assert not torch.equal(*pool.submit(two_batches).result())

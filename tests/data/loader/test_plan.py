@@ -110,9 +110,7 @@ def test_plans_take_over_from_each_other_across_pools(monkeypatch, drop_last):
                 plan = CountPlan(remainder, int(rng.integers(1, 7)), batching)
             else:
                 plan = TokenPlan(remainder, Budget(100, rng.random() < 0.5), batching, lengths.take)
-            shares = [
-                batches_of(plan, rank, 0) for rank in range(batching.world_size)
-            ]
+            shares = [batches_of(plan, rank, 0) for rank in range(batching.world_size)]
             assert batches_of(plan, 0, steps) == shares[0][steps:]
             assert not drop_last or len(set(map(len, shares))) == 1
             seen += [sample for share in shares for batch in share[:steps] for sample in batch]
