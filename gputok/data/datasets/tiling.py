@@ -52,8 +52,8 @@ class Tiling:
         With `counts_skipped`, they are numbered as tiles, so the ones that are left out count too.
         """
         found, minus = np.empty((4, len(windows)), np.int64), np.empty(len(windows), np.bool_)
-        runs = self._every_tile if counts_skipped else self._runs
-        _tiling.locate(windows, *runs, *self._tiles, *moves, found, minus)
+        settings = (self._every_tile if counts_skipped else self._runs) + self._tiles + moves
+        _tiling.locate(windows, *settings, found, minus)
         return Regions(found[0], found[1], found[2], minus), found[3]
 
     def has_padding(self) -> bool:
