@@ -13,7 +13,11 @@ def extension(name: str, folder: str) -> Extension:
     return Extension(
         name,
         sources=sorted(map(str, Path(folder).glob("*.c"))),
-        depends=sorted(map(str, Path(folder).glob("*.h"))),
+        depends=sorted(
+            str(header)
+            for top in ("gputok/data", "gputok/io", "kernels")
+            for header in Path(top).rglob("*.h")
+        ),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=["-O3", "-std=gnu11", "-fvisibility=hidden", "-pthread"],
         extra_link_args=["-pthread"],

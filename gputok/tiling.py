@@ -20,12 +20,3 @@ def count_tiles(sizes: Integers, length: int, stride: int, edge: Edge) -> Intege
     overhangs = (whole * stride < sizes) & (covered < sizes)
     counts: Integers = whole + {"drop": False, "shift": overhangs & (whole > 0), "pad": overhangs}[edge]
     return counts
-
-
-def locate_tiles(firsts: Integers, tiles: Integers, stride: int) -> tuple[Integers, Integers]:
-    """Each tile's interval, and its offset in it before any shift back.
-
-    Tiles are numbered through all intervals, and `firsts` has the number of each interval's first.
-    """
-    intervals = firsts.searchsorted(tiles, "right") - 1
-    return intervals, (tiles - firsts[intervals]) * stride

@@ -119,7 +119,7 @@ class Encoder:
         if type(texts) is tuple and self._is_native_on_cpu and request.device in (None, CPU):
             placer = None if self.guard.proofreads or request.needs_offsets else request.placer
             if placer and (batch := placer.encode_short(self.host.core, texts, self.guard.text_flags, keys)):
-                return as_numpy(batch) if request.numpy else batch
+                return batch
             return self._finish(self.host, self.tokenize(self.host, texts, request), texts, request, keys)
         backend, target = self._choose(texts.data.device if isinstance(texts, Spans) else CPU, request)
         with _current(backend.device):
@@ -230,7 +230,7 @@ class Encoder:
     ) -> Batch:
         count, core = _count(texts), tokens.core if isinstance(tokens, NativeTokens) else None
         if core and request.placer and (batch := request.placer.place(core, count, keys, 0, None)):
-            return as_numpy(batch) if request.numpy else batch
+            return batch
         layout = self.plan(backend, tokens, count, request, keys)
         return self.assemble(tokens, layout, texts, request, keys)
 

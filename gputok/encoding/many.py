@@ -13,7 +13,6 @@ from gputok.encoding.encoder import Encoder
 from gputok.encoding.options import Request
 from gputok.encoding.planning import plan_each
 from gputok.kernels.contract import Spans, Strands
-from gputok.kernels.native._native import Placer
 from gputok.kernels.native.backend import NativePart, NativeTokens
 from gputok.kernels.tables import Int64s
 
@@ -31,7 +30,7 @@ def expect_all(
 
     `item_size` is that of stored ids, or 0 for text.
     """
-    if not _placer_with_rule(request) or (encoder.guard.proofreads and not item_size):
+    if not request.has_rule or (encoder.guard.proofreads and not item_size):
         return None
     counts, longest = lengths, int(lengths.max())
     if not item_size and encoder.direct_ids[ord("A")] < 0:
@@ -57,8 +56,8 @@ def place_each(
         layout = encoder.plan(encoder.host, part, end - first, request, own_keys, plan)
         return encoder.assemble(part, layout, (), request, own_keys)
 
-    if placer := _placer_with_rule(request):
-        place, core, all_keys = placer.place, whole.core, keys.data
+    if request.has_rule and request.placer:
+        place, core, all_keys = request.placer.place, whole.core, keys.data
         return (
             place(core, end - first, all_keys, first, None) or planned(first, end)
             for first, end in pairwise(bounds)
@@ -66,7 +65,3 @@ def place_each(
     if request.needs_plan and not request.overflow:
         return map(planned, firsts, ends, plan_each(request, counts(), keys, bounds))
     return map(planned, firsts, ends)
-
-
-def _placer_with_rule(request: Request) -> Placer[Batch] | None:
-    return request.placer if request.rule and not request.numpy else None

@@ -117,19 +117,22 @@ class Request:
 
     @cached_property
     def placer(self) -> Placer[Batch] | None:
-        """For the native back end, if the batch is just what that writes and what the layout says."""
+        """For the native back end, unless some output needs Python while the rows are written."""
         draws_rates = self.objective and self.objective.masking and self.objective.masking.draw_rates
         if self.offsets or self.overflow or draws_rates or self.shape == "ragged":
             return None
-        return placer_of(self.outputs, PLACED_NAMES, Batch, extras=self.extras, rule=self.rule)
+        return placer_of(self.outputs, PLACED_NAMES, Batch, self.extras, self._rule(), self.numpy)
 
     @cached_property
-    def rule(self) -> Rule | None:
-        """By which `placer` lays out most batches itself."""
+    def has_rule(self) -> bool:
+        """Whether there is a `placer` that can lay out most batches itself."""
+        return bool(self.placer and self._rule())
+
+    def _rule(self) -> Rule | None:
         if self.is_pair or self.cuts_at_random or self.lengths:
             return None
         (before, _, after), packed = self.template_sizes, self.shape == "packed"
-        longest = self.longest_expected - self.fixed
+        longest = min(self.longest_expected, UNLIMITED) - self.fixed
         return Rule(
             self.width if self.shape == "max_length" else -1,
             self.multiple,

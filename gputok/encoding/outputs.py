@@ -55,7 +55,7 @@ def assemble(
     find_offsets: Callable[[Tensor], Tensor],
 ) -> Batch:
     """`keys` has one for each sample, if the request's objective draws."""
-    if isinstance(tokens, NativeTokens | NativePart) and request.placer:
+    if isinstance(tokens, NativeTokens | NativePart) and request.placer and not request.numpy:
         batch = request.placer.place(tokens.core, layout, keys, tokens.first, None)
         assert batch is not None
         batch.update(row_entries(request, layout, CPU))

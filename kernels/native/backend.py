@@ -127,9 +127,9 @@ def placer_of(
     outputs: Outputs,
     names: tuple[str, ...],
     kind: type[Named],
-    *,
     extras: Sequence[tuple[str, c.Channel]] = (),
     rule: Rule | None = None,
+    numpy: bool = False,
 ) -> _native.Placer[Named]:
     """It gives dicts of this `kind`, with the fields of `Placed` that were written under their `names`.
 
@@ -140,10 +140,15 @@ def placer_of(
     more = None
     if extras:
         (name, channel), *rest = extras
-        more = placer_of(Outputs(channel), (name,), kind, extras=rest)
+        more = placer_of(Outputs(channel), (name,), kind, rest, numpy=numpy)
+    from_capsule = _array_from_capsule if numpy else from_dlpack
     return _native.Placer(
-        *flat, objective and _flat_objective(objective), names, c.BOUND_NAMES, kind, from_dlpack, rule, more
+        *flat, objective and _flat_objective(objective), names, c.BOUND_NAMES, kind, from_capsule, rule, more
     )
+
+
+def _array_from_capsule(capsule: object) -> ndarray:
+    return from_dlpack(capsule).numpy()
 
 
 def _flat_objective(objective: c.Objective) -> tuple[object, ...]:

@@ -17,6 +17,10 @@ typedef int32_t Signed __attribute__((vector_size(WIDTH)));
 /* Conditions are all ones or all zeros. From `?:`, a compiler may make branches that it then cannot vectorize. */
 #define CHOOSE(condition, yes, no) ((no) ^ (((yes) ^ (no)) & (condition)))
 
+TARGET INLINE void stream_cells(int64_t *out, const int64_t *cells, size_t count) {
+    for (size_t i = 0; i < count * sizeof *cells; i += LANES) store_widened((char *)out + i, load_bytes((const uint8_t *)cells + i), 1, true);
+}
+
 /* A truth for each of WIDTH cells. An instruction set with registers for that has its own. */
 #ifndef BYTES_ABOVE
 typedef Lanes Flags;
@@ -34,7 +38,7 @@ TARGET INLINE void store_chosen(int64_t *restrict out, const int32_t *ids, Flags
     _Alignas(64) int64_t spare[WIDTH];
     int64_t *restrict cells = LANES > 1 && streams ? spare : out;
     for (int i = 0; i < WIDTH; i++) cells[i] = CHOOSE(((const int8_t *)&keeps)[i], ids[i], other);
-    if (cells == spare) for (size_t i = 0; i < sizeof spare; i += LANES) store_widened((char *)out + i, load_bytes((const uint8_t *)spare + i), 1, true);
+    if (cells == spare) stream_cells(out, spare, WIDTH);
 }
 #endif
 

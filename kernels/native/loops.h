@@ -10,7 +10,7 @@
  *   store_widened(out, vector, item_size, streams)       streaming goes around the caches, and needs an aligned `out`
  *   store_signed(out, bytes, streams)                    LANES signed bytes from memory, as int64
  *
- * It may also define the flags of fates.h.
+ * It may also define the flags of fates.h, with `store_chosen`.
  * No loop reads or writes outside its arguments: the last vector of a run overlaps the one before it.
  */
 #include <string.h>

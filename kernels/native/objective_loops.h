@@ -96,15 +96,11 @@ TARGET INLINE void count_up(int64_t *out, int64_t from, int64_t count) {
     for (int64_t i = 0; i < count; i++) out[i] = from + i;
 }
 
-TARGET INLINE void stream_turn(int64_t *out, const int64_t *cells) {
-    for (size_t i = 0; i < TURN * sizeof *cells; i += LANES) store_widened((char *)out + i, load_bytes((const uint8_t *)cells + i), 1, true);
-}
-
 TARGET INLINE void write_counting(int64_t *out, int64_t from, int64_t step, bool streams) {
     _Alignas(64) int64_t spare[TURN];
     if (LANES > 1 && streams) {
         for (int i = 0; i < TURN; i++) spare[i] = from + i * step;
-        stream_turn(out, spare);
+        stream_cells(out, spare, TURN);
     } else {
         prefetch_turn(out);
         for (int i = 0; i < TURN; i++) out[i] = from + i * step;

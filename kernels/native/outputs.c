@@ -35,7 +35,8 @@ static bool read_objective(PyObject *tuple, Placer *self) {
     objective->replacement_count = (size_t)arrays[REPLACEMENTS].len / sizeof(int32_t);
     summarize_wanted(objective);
 #ifdef __x86_64__
-    /* On a busy Zen 3, whose cores share their last cache, this makes a large batch a third faster. */
+    /* On a busy Zen 3, whose cores share their last cache, this makes a large batch a third faster. Reading a reused
+     * mask to see that it needs no writing gains only while nothing else uses that cache. */
     objective->streams_all = __builtin_cpu_is("amd");
 #endif
     self->types[LABELS] = (ItemType){SIGNED, 64, 1}, self->types[WEIGHTS] = (ItemType){FLOAT, has_weights ? 32 : 0, 1};

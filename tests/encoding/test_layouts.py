@@ -45,7 +45,9 @@ def outcome(call, *arguments, **options):
     return result, [str(warning.message) for warning in caught]
 
 
-@pytest.mark.parametrize("settings", [{}, {"model_max_length": 20}, {"pad_token": None}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"model_max_length": 20}, {"model_max_length": 10**20}, {"pad_token": None}]
+)
 def test_the_rule_gives_what_planning_does(settings):
     native, judge = (
         Tokenizer.from_pretrained("dna", backend=name, **settings) for name in ("native", "torch")

@@ -10,7 +10,7 @@ import numpy as np
 
 from gputok.io.arrays import Integers
 from gputok.io.shards.options import ShardOptions
-from gputok.tiling import count_tiles, locate_tiles
+from gputok.tiling import count_tiles
 
 _MOST_WINDOWS = 1 << 16
 
@@ -43,5 +43,7 @@ def _windows(lengths: Integers, window: int, options: ShardOptions, batch_bytes:
     total = int(counts.sum())
     step = min(max(batch_bytes // max(min(window, int(lengths.max(initial=0))), 1), 1), _MOST_WINDOWS)
     for first in range(0, total, step):
-        records, offsets = locate_tiles(firsts, np.arange(first, min(first + step, total)), stride)
+        tiles = np.arange(first, min(first + step, total))
+        records = firsts.searchsorted(tiles, "right") - 1
+        offsets = (tiles - firsts[records]) * stride
         yield RowSpans(records, offsets, np.minimum(lengths[records] - offsets, window))

@@ -163,7 +163,7 @@ class Windows(SequenceDataset[Any]):
         Raises:
             IndexError: There is no such window.
         """
-        return Interval.of(self._locate(array("q", [index]), self._current_draws())[0], self._genome)
+        return Interval.of(self._locate(self._numbers([index]), self._current_draws())[0], self._genome)
 
     def genome_of(self, index: int) -> Path:
         """The file that `self[index]` comes from.
@@ -171,7 +171,7 @@ class Windows(SequenceDataset[Any]):
         Raises:
             IndexError: There is no such window.
         """
-        found, _ = self._tiling.locate(array("q", [index]))
+        found, _ = self._tiling.locate(self._numbers([index]))
         return self._genome.file_of(found.contigs.item(0)).absolute()
 
     @property
@@ -195,13 +195,17 @@ class Windows(SequenceDataset[Any]):
         # A `DataLoader` asks for few windows at a time, and their raw batch would cost more than their bases.
         if self._targets is not None:
             return super()._samples(indices)
-        found, _ = self._locate(array("q", indices), self._current_draws())
+        found, _ = self._locate(self._numbers(indices), self._current_draws())
         return cut_windows(self._genome, found, self._length, self._tiling.edge == "pad")
 
     def resident(self, genomes: ResidentGenomes) -> RawDataset:
         twin = copy(self)
         vars(twin)["_resident"] = genomes, genomes.reserve(self._genome, self._tiling.intervals.contigs)
         return twin
+
+    def _numbers(self, indices: Sequence[int]) -> Integers | array[int]:
+        """The tiling checks them faster, but does not know if a subclass has a length of its own."""
+        return array("q", indices) if type(self) is Windows else self._checked(indices)
 
     def _locate(self, indices: Integers | array[int], draws: Draws) -> tuple[Regions, Integers]:
         shift = self._max_shift and draws.key("shift")

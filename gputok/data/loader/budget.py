@@ -41,18 +41,18 @@ class Budget:
 
     def group(self, lengths: Integers, shuffle: Draws | None) -> tuple[Integers, list[range]]:
         """An order of these samples, and its cuts into batches, which are shuffled."""
-        costs, count, room, cuts, start = self.costs(lengths), len(lengths), self.room, list[range](), 0
+        costs, count, room, bounds = self.costs(lengths), len(lengths), self.room, [0]
         if self.packed:
             order, totals = np.arange(count), np.concatenate([[0], np.cumsum(costs)])
-            while start < count:
-                cuts.append(
-                    range(start, start := int(totals.searchsorted(totals[start] + room, "right")) - 1)
-                )
+            while (start := bounds[-1]) < count:
+                bounds.append(int(totals.searchsorted(totals[start] + room, "right")) - 1)
         else:
             # Longest first, so that each batch's first sample gives its width. Narrow keys sort faster.
             shorter_by = costs.max(initial=0) - costs
             order = shorter_by.astype(np.min_scalar_type(shorter_by.max(initial=0))).argsort(kind="stable")
             widths = costs[order].data
-            while start < count:
-                cuts.append(range(start, start := min(start + room // widths[start], count)))
-        return order, [cuts[number] for number in permutation("batches", len(cuts), shuffle).tolist()]
+            while (start := bounds[-1]) < count:
+                bounds.append(start + room // widths[start])
+        bounds[-1] = count
+        numbers = permutation("batches", len(bounds) - 1, shuffle).tolist()
+        return order, [range(bounds[number], bounds[number + 1]) for number in numbers]

@@ -171,7 +171,7 @@ def _salt(parts: Sequence[bytes | memoryview], size: int) -> int:
     Tensor-parallel ranks have the same samples, and need the same masks.
     """
     first, last = parts[0], parts[-1]
-    if len(first) < size or len(last) < size:
+    if len(parts) > 1 and min(len(first), len(last)) < size:
         first = last = b"".join(parts)
     return zlib.crc32(last[-size:], zlib.crc32(first[:size]))
 

@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
 
 def regrouped(runs: Iterable[Run], size: Callable[[], int], most: int | None = None) -> Iterator[Run]:
-    """The same batches, or the first `most`, in runs of as many as `size` says when each is begun."""
+    """The same batches, or the first `most` above 0, in runs of as many as `size` says when each is begun."""
     held, missing, left = list[Run](), 0, math.inf if most is None else most
     for run in runs:
         while len(run.sizes):

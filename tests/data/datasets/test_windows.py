@@ -207,3 +207,14 @@ def test_a_window_moves_by_its_own_draws(genome, write, edge):
         flips = (draws.bits("strand", np.array([index])).item() >> 1) % 2**53 < round(0.3 * 2**53)
         assert moved.interval(index) == (contig, first, min(first + 8, limit), "+-"[(strand == "-") != flips])
         assert moved[index] == moved[np.int8(index - len(moved))] == expected(moved.interval(index), 8)
+
+
+def test_a_subclass_with_a_length_of_its_own_is_indexed_by_that(genome):
+    class FirstThree(Windows):
+        def __len__(self):
+            return 3
+
+    some, every = FirstThree(genome, 8), Windows(genome, 8)
+    assert (some[-1], some.interval(-1)) == (every[2], every.interval(2))
+    with pytest.raises(IndexError, match="out of range for 3 samples"):
+        some[3]

@@ -1,7 +1,9 @@
 import copy
 import pickle
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -12,6 +14,7 @@ from torch.utils.data import DataLoader, Subset, random_split
 from gputok import Tokenizer
 from gputok.cli import main
 from gputok.data import CausalLM, Collator, Loader, MaskedLM, Mixture, Shards, Windows
+from gputok.data.loader.collator import _salt
 
 
 def masks(batches):
@@ -170,3 +173,8 @@ def test_a_first_batch_under_inference_mode_does_not_spoil_the_next(dna):
 
     with ThreadPoolExecutor(1) as pool:
         assert not torch.equal(*pool.submit(two_batches).result())
+
+
+def test_the_salt_counts_stored_ids_and_not_their_bytes():
+    ids = np.arange(400, dtype=np.uint16)
+    assert _salt([ids.data], 512) == zlib.crc32(ids, zlib.crc32(ids))
