@@ -26,8 +26,8 @@ OFFSETS: Final = 2  # two numbers a cell
 # The columns of `Layout.plan`.
 FIRST_TEXT, FIRST_SKIP, FIRST_KEEP, SECOND_TEXT, SECOND_SKIP, SECOND_KEEP, ROW_END = range(7)
 PLAN_COLUMNS: Final = 7
-# What flash attention calls the bounds of packed rows, for queries and keys; and the longest row's length.
-BOUND_NAMES: Final = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+# The bounds of packed rows and the longest one's length, each for queries and keys; and every row's length.
+ROW_NAMES: Final = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "length")
 UNLIMITED: Final = 2**62
 
 # The label of a cell that is outside the loss.

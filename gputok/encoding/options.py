@@ -129,7 +129,7 @@ class Request:
         return bool(self.placer and self._rule())
 
     def _rule(self) -> Rule | None:
-        if self.is_pair or self.cuts_at_random or self.lengths:
+        if self.is_pair or self.cuts_at_random:
             return None
         (before, _, after), packed = self.template_sizes, self.shape == "packed"
         longest = min(self.longest_expected, UNLIMITED) - self.fixed
@@ -145,6 +145,7 @@ class Request:
             self.pad_left and not packed,
             self.can_pad,
             packed,
+            self.lengths,
         )
 
     @cached_property

@@ -97,7 +97,7 @@ def row_entries(
         on_host = c.row_bounds(layout)
         bounds = upload(on_host, device) if bounds is None else bounds
         longest = int((on_host[1:] - on_host[:-1]).max(initial=0))
-        entries.update(zip(c.BOUND_NAMES, (bounds, bounds, longest, longest), strict=True))
+        entries.update(zip(c.ROW_NAMES, (bounds, bounds, longest, longest), strict=False))
     if request.lengths:
         lengths = row_lengths(plan)
         is_padded = request.shape in ("longest", "max_length")

@@ -59,6 +59,7 @@ class Rule(NamedTuple):
     pad_left: bool
     can_pad: bool
     packed: bool
+    lengths: bool  # whether the batch gets each row's length
 
 
 class NativeTokens:
@@ -143,7 +144,7 @@ def placer_of(
         more = placer_of(Outputs(channel), (name,), kind, rest, numpy=numpy)
     from_capsule = _array_from_capsule if numpy else from_dlpack
     return _native.Placer(
-        *flat, objective and _flat_objective(objective), names, c.BOUND_NAMES, kind, from_capsule, rule, more
+        *flat, objective and _flat_objective(objective), names, c.ROW_NAMES, kind, from_capsule, rule, more
     )
 
 

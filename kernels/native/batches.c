@@ -5,6 +5,8 @@
 #define MOST_SHORT_CELLS (1 << 16)
 #define MOST_SHORT_TEXTS 256
 
+enum { BOUNDS, LONGEST = 2, LENGTHS = 4 }; /* places in `ROW_NAMES` of ../contract.py */
+
 /* Takes the capsule over. */
 static PyObject *tensor_of(const Placer *self, PyObject *capsule) {
     PyObject *tensor = PyObject_CallFunctionObjArgs(self->from_capsule, capsule, NULL);
@@ -40,7 +42,14 @@ static bool add_bounds(const Placer *self, const Placement *job, PyObject *named
     void *bounds;
     PyObject *capsule = new_capsule((ItemType){SIGNED, 32, 1}, 1, (int64_t[]){count_bounds(job)}, &bounds);
     const int64_t longest = capsule ? write_bounds(job, bounds) : 0;
-    return capsule && put(named, self->bound_names, 0, 2, tensor_of(self, capsule)) && put(named, self->bound_names, 2, 2, PyLong_FromLongLong(longest));
+    return capsule && put(named, self->row_names, BOUNDS, 2, tensor_of(self, capsule)) && put(named, self->row_names, LONGEST, 2, PyLong_FromLongLong(longest));
+}
+
+static bool add_lengths(const Placer *self, const Placement *job, PyObject *named) {
+    void *lengths;
+    PyObject *capsule = new_capsule((ItemType){SIGNED, 64, 1}, 1, &job->rows, &lengths);
+    for (int64_t row = 0; capsule && row < job->rows; row++) ((int64_t *)lengths)[row] = start_of(job, row + 1) - start_of(job, row);
+    return capsule && put(named, self->row_names, LENGTHS, 1, tensor_of(self, capsule));
 }
 
 /* False if an unread row was not as expected. */
@@ -87,7 +96,8 @@ static PyObject *new_batch(const Placer *self, const Job *job, Unread unread, co
 static PyObject *new_batch_by_rule(const Placer *self, const Job *job, Unread unread, Placement *rows, PyObject *keys, int64_t first_key) {
     Buffer plan = {0};
     PyObject *named = lay_out(&self->rule, rows, &plan) ? new_batch(self, job, unread, rows, keys, first_key) : Py_NewRef(Py_None);
-    if (named && named != Py_None && rows->packed && !add_bounds(self, rows, named)) Py_CLEAR(named);
+    if (named && named != Py_None && ((rows->packed && !add_bounds(self, rows, named)) || (self->rule.lengths && !add_lengths(self, rows, named))))
+        Py_CLEAR(named);
     return_buffer(plan);
     return named;
 }

@@ -19,8 +19,8 @@ bool read_layout(PyObject *layout, Placement *job, Py_buffer *plan) {
 }
 
 bool read_rule(PyObject *tuple, Rule *rule) {
-    return tuple == Py_None || PyArg_ParseTuple(tuple, "LLLLLLLpppp", &rule->width, &rule->multiple, &rule->budget, &rule->longest, &rule->most_cells,
-                                                &rule->before, &rule->after, &rule->keep_tail, &rule->pad_left, &rule->can_pad, &rule->packed);
+    return tuple == Py_None || PyArg_ParseTuple(tuple, "LLLLLLLppppp", &rule->width, &rule->multiple, &rule->budget, &rule->longest, &rule->most_cells,
+                                                &rule->before, &rule->after, &rule->keep_tail, &rule->pad_left, &rule->can_pad, &rule->packed, &rule->lengths);
 }
 
 static int64_t rounded_up(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }

@@ -294,8 +294,8 @@ INLINE void aim_ahead(Block *block, uintptr_t next_text, size_t step, int64_t do
     block->ahead_step = step ? step : is_in_place ? TURN : 0;
 }
 
-INLINE void remove_label(const Objective *objective, Block *block, int64_t cell) {
-    objective->labels[block->at + cell] = IGNORED, block->fates[cell] = UNCHOSEN;
+TARGET INLINE void remove_label(const Objective *objective, Block *block, int64_t cell, bool streams) {
+    store_cell(objective->labels + block->at + cell, IGNORED, streams), block->fates[cell] = UNCHOSEN;
 }
 
 /* Padding in every output. */
@@ -360,8 +360,8 @@ TARGET static void label_rows(const Placement *job, Cursor cursor, int64_t row, 
             aim_ahead(&block, job->next_text.address, next_step, done, block.map == &letters);
             write_block(job, &block, cursor.last, streams);
             /* No token follows the last of a row, and none leads up to the first of a packed one. */
-            if (objective->shift && block.position + block.count == length) remove_label(objective, &block, block.count - 1);
-            if (job->packed && !block.position && !objective->keys && !objective->shift) remove_label(objective, &block, 0);
+            if (objective->shift && block.position + block.count == length) remove_label(objective, &block, block.count - 1, streams);
+            if (job->packed && !block.position && !objective->keys && !objective->shift) remove_label(objective, &block, 0, streams);
             if (objective->weights) weigh_block(job, &block, plan);
         }
         if (padding && !job->pad_left) place_unlabelled(job, &cursor, padding);

@@ -47,7 +47,7 @@ static bool read_outputs(PyObject *args, Placer *self) {
     PyObject *values, *objective, *rule, *next;
     int is_signed, wants_mask, wants_positions;
     if (!PyArg_ParseTuple(args, "iO!ipppOO!O!OOOO", &self->kind, &PyTuple_Type, &values, &self->item_size, &is_signed, &wants_mask, &wants_positions,
-                          &objective, &PyTuple_Type, &self->names, &PyTuple_Type, &self->bound_names, &self->make_dict, &self->from_capsule, &rule, &next) ||
+                          &objective, &PyTuple_Type, &self->names, &PyTuple_Type, &self->row_names, &self->make_dict, &self->from_capsule, &rule, &next) ||
         !require((self->value_count = PyTuple_Size(values)) <= MOST_VALUES, "the values do not fit the template") ||
         !require(next == Py_None || Py_TYPE(next) == Py_TYPE((PyObject *)self), "only a Placer can come next"))
         return false;

@@ -5,7 +5,7 @@
 /* layouts.c. `Rule` is that of backend.py. If there is none, its `multiple` stays 0. */
 typedef struct {
     long long width, multiple, budget, longest, most_cells, before, after;
-    int keep_tail, pad_left, can_pad, packed;
+    int keep_tail, pad_left, can_pad, packed, lengths;
 } Rule;
 bool read_rule(PyObject *tuple, Rule *rule);
 /* Both fill in the job's layout. The caller releases `plan`. */
@@ -29,7 +29,7 @@ enum { WANTED, REPLACEMENTS, SHARES, ARRAYS };
 typedef struct Placer {
     PyObject_HEAD
     PyObject *arguments; /* keeps the next five alive */
-    PyObject *names, *bound_names, *make_dict, *from_capsule;
+    PyObject *names, *row_names, *make_dict, *from_capsule;
     const struct Placer *next; /* writes more outputs for the same layout; or NULL */
     Rule rule;
     int kind, item_size;

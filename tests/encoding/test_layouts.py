@@ -27,7 +27,7 @@ CUTS = [
 ]
 MORE = [
     {},
-    {"return_token_type_ids": True, "return_special_tokens_mask": True},
+    {"return_token_type_ids": True, "return_special_tokens_mask": True, "return_length": True},
     {"add_special_tokens": False, "return_tensors": "np"},
 ]
 
