@@ -11,8 +11,11 @@ import numpy as np
 from gputok.encoding.batch import Batch
 from gputok.encoding.encoder import Encoder
 from gputok.encoding.options import Request
+from gputok.encoding.outputs import row_entries
 from gputok.encoding.planning import plan_each
-from gputok.kernels.contract import Spans, Strands
+from gputok.io.unread import Opener
+from gputok.kernels.contract import Layout, Spans, Strands
+from gputok.kernels.device import CPU
 from gputok.kernels.native.backend import NativePart, NativeTokens
 from gputok.kernels.tables import Int64s
 
@@ -30,7 +33,9 @@ def expect_all(
 
     `item_size` is that of stored ids, or 0 for text.
     """
-    if not request.has_rule or (encoder.guard.proofreads and not item_size):
+    # What Python adds to a batch that it has planned are tensors.
+    can_place = request.has_rule or (request.placer and not request.numpy)
+    if not can_place or (encoder.guard.proofreads and not item_size):
         return None
     counts, longest = lengths, int(lengths.max())
     if not item_size and encoder.direct_ids[ord("A")] < 0:
@@ -43,6 +48,34 @@ def expect_all(
     if request.fixed + longest > request.longest_expected:
         return None
     return encoder.host.expect(counts, item_size, strands, encoder.guard.byte_flags, request.needs_offsets)
+
+
+def place_expected(
+    encoder: Encoder,
+    whole: NativeTokens,
+    request: Request,
+    keys: Int64s,
+    bounds: list[int],
+    open_rows: Opener,
+) -> Iterator[Batch | None]:
+    """`place_each` for the tokens of `expect_all`. A batch is None if its rows are not as expected."""
+    assert request.placer
+    place, core, rows = request.placer.place, whole.core, list(map(slice, bounds, bounds[1:]))
+    if request.has_rule:
+        all_keys = keys.data
+        return (place(core, own.stop - own.start, all_keys, own.start, open_rows(own)) for own in rows)
+
+    def placed(own: slice, layout: Layout) -> Batch | None:
+        if batch := place(core, layout, keys[own], own.start, open_rows(own)):
+            batch.update(row_entries(request, layout, CPU))
+        return batch
+
+    # Planning comes first, since it may fail, and the block is then read in the ordinary way.
+    counts, layouts = whole.counts(), []
+    for own, plan in zip(rows, plan_each(request, counts, keys, bounds), strict=True):
+        part = NativePart(core, own.start, counts[own])
+        layouts.append(encoder.plan(encoder.host, part, len(plan), request, keys[own], plan))
+    return map(placed, rows, layouts)
 
 
 def place_each(

@@ -71,13 +71,15 @@ static bool write_outputs(const Placer *self, const Job *job, const Unread *unre
     return is_placed;
 }
 
-/* The rows' keys start at number `first_key` of the array. */
-static PyObject *new_batch(const Placer *self, const Job *job, Unread unread, const Placement *layout, PyObject *key_array, int64_t first_key) {
+/* The array must have `count` keys, and the rows' own start at number `first`. */
+typedef struct { PyObject *array; int64_t first, count; } Keys;
+
+static PyObject *new_batch(const Placer *self, const Job *job, Unread unread, const Placement *layout, Keys given) {
     const int64_t key_size = (self->objective.has_rates ? 4 : 1) * (int64_t)sizeof(uint64_t);
     const bool reads_offsets = self->kind == OFFSETS || (self->types[WEIGHTS].bits && !self->objective.shares);
     Py_buffer keys = {0};
     PyObject *named = NULL;
-    if (view_of(key_array, &keys) && require(!self->objective.span || keys.len >= (first_key + layout->rows) * key_size, "the keys do not fit the rows") &&
+    if (view_of(given.array, &keys) && require(!self->objective.span || keys.len == given.count * key_size, "the keys do not fit the rows") &&
         require(!job->survey && (job->offsets || !reads_offsets), "these tokens were not kept"))
         named = PyObject_CallNoArgs(self->make_dict);
     /* Those that come next write only constants, and so read no row. */
@@ -85,7 +87,7 @@ static PyObject *new_batch(const Placer *self, const Job *job, Unread unread, co
         void *memory[OUTPUTS] = {NULL};
         const bool is_made = require(placer->value_count == layout->before + layout->between + layout->after + 3, "the values do not fit the template") &&
                              add_outputs(placer, layout, named, memory);
-        if (is_made && write_outputs(placer, job, &unread, *layout, keys.buf ? (char *)keys.buf + first_key * key_size : NULL, memory)) continue;
+        if (is_made && write_outputs(placer, job, &unread, *layout, keys.buf ? (char *)keys.buf + given.first * key_size : NULL, memory)) continue;
         Py_DECREF(named);
         named = is_made ? Py_NewRef(Py_None) : NULL;
     }
@@ -93,9 +95,9 @@ static PyObject *new_batch(const Placer *self, const Job *job, Unread unread, co
     return named;
 }
 
-static PyObject *new_batch_by_rule(const Placer *self, const Job *job, Unread unread, Placement *rows, PyObject *keys, int64_t first_key) {
+static PyObject *new_batch_by_rule(const Placer *self, const Job *job, Unread unread, Placement *rows, Keys keys) {
     Buffer plan = {0};
-    PyObject *named = lay_out(&self->rule, rows, &plan) ? new_batch(self, job, unread, rows, keys, first_key) : Py_NewRef(Py_None);
+    PyObject *named = lay_out(&self->rule, rows, &plan) ? new_batch(self, job, unread, rows, keys) : Py_NewRef(Py_None);
     if (named && named != Py_None && ((rows->packed && !add_bounds(self, rows, named)) || (self->rule.lengths && !add_lengths(self, rows, named))))
         Py_CLEAR(named);
     return_buffer(plan);
@@ -118,7 +120,8 @@ PyObject *place_tokens(Placer *self, PyObject *const *args, Py_ssize_t count) {
         require(first >= 0 && (job.plan && !unread.reader ? 0 : job.rows) <= tokens->count - first, "no such texts")) {
         job.texts = tokens->texts + first;
         if (unread.minus) unread.minus += first;
-        named = by_rule ? new_batch_by_rule(self, &tokens->job, unread, &job, args[2], first) : new_batch(self, &tokens->job, unread, &job, args[2], 0);
+        named = by_rule ? new_batch_by_rule(self, &tokens->job, unread, &job, (Keys){args[2], first, tokens->count})
+                        : new_batch(self, &tokens->job, unread, &job, (Keys){args[2], 0, job.rows});
     }
     PyBuffer_Release(&plan);
     return named;
@@ -147,8 +150,8 @@ PyObject *encode_short(Placer *self, PyObject *const *args, Py_ssize_t count) {
     Placement job = {.texts = texts, .direct_map = &owner->tables.direct_map, .rows = PyTuple_Size(args[1])};
     const long watch = PyLong_AsLong(args[2]);
     if (PyErr_Occurred()) return NULL;
-    if (job.rows > MOST_SHORT_TEXTS || job.rows * self->rule.width > MOST_SHORT_CELLS) Py_RETURN_NONE;
+    if (!self->rule.multiple || job.rows > MOST_SHORT_TEXTS || job.rows * self->rule.width > MOST_SHORT_CELLS) Py_RETURN_NONE;
     for (int64_t row = 0; row < job.rows; row++)
         if (!read_direct(owner, PyTuple_GetItem(args[1], row), watch, MOST_SHORT_CELLS / job.rows, &texts[row])) Py_RETURN_NONE;
-    return new_batch_by_rule(self, &(Job){&owner->tables, owner->isa, .threads = 1}, (Unread){0}, &job, args[3], 0);
+    return new_batch_by_rule(self, &(Job){&owner->tables, owner->isa, .threads = 1}, (Unread){0}, &job, (Keys){args[3], 0, job.rows});
 }

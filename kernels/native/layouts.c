@@ -6,7 +6,6 @@
 
 enum { PLAN = 8, LAYOUT_FIELDS = 10 };
 
-/* Parsing it by a format would take a thirtieth of a small batch's time. */
 bool read_layout(PyObject *layout, Placement *job, Py_buffer *plan) {
     int64_t fields[LAYOUT_FIELDS] = {0};
     for (int i = 0; i < LAYOUT_FIELDS; i++) {

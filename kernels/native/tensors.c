@@ -1,4 +1,4 @@
-/* Pooled buffers as tensors. Handing them to torch by DLPack takes half the time that going through NumPy does. */
+/* Pooled buffers as tensors. Handing them to torch by DLPack takes two thirds of the time that going through NumPy does. */
 #include "placer.h"
 
 #include <stdlib.h>

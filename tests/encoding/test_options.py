@@ -165,3 +165,24 @@ def test_a_row_beyond_the_model_warns_once(options):
             tok(["AC", "A" * 600], **options)
         tok("A" * 700, **options)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"pad_to_multiple_of": 8, "dtype": torch.uint8},
+        {"padding": "max_length", "max_length": 80, "return_attention_mask": False},
+        {"truncation": True, "max_length": 20, "add_special_tokens": False, "return_tensors": "np"},
+    ],
+)
+def test_short_calls_equal_the_general_path(options, side):
+    tok, options = NATIVE.load("dna"), options | {"padding_side": side}
+    for texts in (["ACGT"], [""], ["acgtn" * 14, b"G", ""], ["A" * 20, "C" * 21], ["A C", "G"]):
+        short = tok(texts, **options)
+        general = tok.encode_bytes(*gputok.to_bytes(texts), **options)
+        assert list(short) == list(general)
+        for name, value in short.items():
+            assert (type(value), value.dtype) == (type(general[name]), general[name].dtype)
+            assert value.tolist() == general[name].tolist()

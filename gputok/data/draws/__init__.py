@@ -75,6 +75,7 @@ def rekeyed(keys: NDArray[np.uint64], number: int) -> NDArray[np.uint64]:
 
 def keys_from(number: int, count: int) -> NDArray[np.uint64]:
     """The keys of `count` samples that have no numbers of their own, from one random number."""
+    # The copy in `_scramble` would take about 4% of a `DataLoader`'s batch.
     keys = np.arange(count, dtype=np.uint64)
     _mixing.scramble(keys, number)
     return keys

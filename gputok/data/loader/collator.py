@@ -129,8 +129,8 @@ class Collator:
         if not are_bare:
             stored = join_stored(sample_origin(sample).stored or None for sample in samples) or stored
         raw = self._select(from_samples(samples, stored), len(samples))
-        keys = self._keys([next(iter(raw.sequences.values())).data.numpy().data], len(samples))
-        indices, _ = _identify(len(samples))
+        indices, _ = identity = _identify(len(samples))
+        keys = self._keys([next(iter(raw.sequences.values())).data.numpy().data], len(samples), identity)
         (built,) = self._builder.build(Block(raw, indices, keys, [0, len(samples)]))
         return next(iter(self._builder.finish(built, Draws(int(keys[0])), [0])))
 
@@ -145,14 +145,19 @@ class Collator:
             )
             raise ValueError(f"{error}. {hint}") from None
 
-    def _keys(self, parts: Sequence[bytes | memoryview], count: int) -> NDArray[np.uint64]:
-        """`parts` have the samples' sequences end to end."""
+    def _keys(
+        self,
+        parts: Sequence[bytes | memoryview],
+        count: int,
+        identity: tuple[Integers, int | None] | None = None,
+    ) -> NDArray[np.uint64]:
+        """`parts` have the samples' sequences end to end. The caller may have their `identity` already."""
         if not self._needs_keys:
             return np.zeros(count, np.uint64)
         if self._seed is None:
             _drawn.tensor.random_()
             return keys_from(_drawn.number[0] ^ _salt(parts, 512), count)
-        indices, epoch = _identify(count)
+        indices, epoch = identity or _identify(count)
         if epoch is not None:
             return Draws(self._seed, epoch).bits("sample", indices)
         # A worker starts each epoch as a new copy of this collator, but with a new seed.

@@ -1,4 +1,4 @@
-"""The samples of many batches in two arrays. An array for each would take a tenth of a small batch's time."""
+"""The samples of many batches in two arrays. An array for each would slow small batches by about 4%."""
 
 from __future__ import annotations
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from gputok.data.objectives import CausalLM, Objective
 from gputok.data.raw_batch import Sequences, Stored
 from gputok.encoding.batch import Batch
 from gputok.encoding.letters import INSERTIONS
-from gputok.encoding.many import expect_all, place_each, tokenize_all
+from gputok.encoding.many import expect_all, place_each, place_expected, tokenize_all
 from gputok.encoding.options import Request
 from gputok.io.arrays import Integers
 from gputok.kernels.contract import Spans
@@ -158,7 +157,7 @@ class TokenEncoder:
         """The batches that `encode` would give, with each row read only as it is written; or None.
 
         Reading a row then overlaps with writing the one before. But a batch's shape has to be guessed, so one
-        that turns out otherwise is done again.
+        that turns out otherwise is done again. A ValueError might come from the guess alone.
         """
         (samples, *others), stored = block.raw.sequences.values(), block.raw.stored
         if others or not (self.is_native and self._spare_misses >= 0 and samples.can_be_read_by_row):
@@ -173,13 +172,7 @@ class TokenEncoder:
         encoder, item_size = self._compiled.encoder, rows.item_size if stored else 0
         if not (tokens := expect_all(encoder, rows.lengths, item_size, rows.strands, request)):
             return None
-        assert request.placer
-        place, open_rows, row_keys = request.placer.place, rows.opener(), keys.data
-        guessed = (
-            place(tokens.core, end - first, row_keys, first, open_rows(slice(first, end)))
-            for first, end in pairwise(bounds)
-        )
-        return self._or_again(guessed, block)
+        return self._or_again(place_expected(encoder, tokens, request, keys, bounds, rows.opener()), block)
 
     def _or_again(self, guessed: Iterator[Batch | None], block: Block) -> Iterator[Batch]:
         (samples,) = block.raw.sequences.values()

@@ -84,7 +84,7 @@ def test_every_format_gives_the_ids_of_its_windows(write, dna, content, resident
     )
 
 
-@pytest.mark.parametrize("options", [{}, {"packed": True}, {"max_length": 2000, "truncation_side": "left"}])
+@pytest.mark.parametrize("options", [{}, {"packed": True}, {"max_length": 2000, "truncation_side": "random"}])
 def test_intervals_of_many_lengths_keep_their_labels(write, dna, options):
     lines = [f"chr1\t{at * 900}\t{at * 900 + 1 + at * 997 % 7000}\t{at}" for at in range(120)]
     bed = write("a.tsv", "chrom\tstart\tend\tlabel\n" + "\n".join(lines))
